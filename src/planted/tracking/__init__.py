@@ -1,0 +1,1 @@
+"""Follow faint particles through noisy movies."""
