@@ -1,0 +1,1 @@
+"""What every part shares: results, the report page, errors, compilation and progress."""

@@ -1,0 +1,89 @@
+"""What every verb returns: a table, a summary, pictures, and a way to keep them."""
+
+from dataclasses import dataclass, field, fields
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from planted.core import report, storage
+from planted.core.folder import writing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """The answer of a verb.
+
+    Each verb's result adds its own fields (arrays, further tables or plain values), which are
+    saved and loaded with it, and says how to describe and draw itself.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row for each thing found.
+    summary : dict
+        The verdict and what was learned, as plain JSON values.
+    settings : dict
+        The options that the verb was given; None means that it was learned.
+    """
+
+    kind: ClassVar[str]
+    """The class's public name below ``planted``, by which `planted.load` finds it again."""
+    title: ClassVar[str]
+
+    table: pd.DataFrame
+    summary: dict[str, Any]
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "summary", storage.plain(self.summary))
+        object.__setattr__(self, "settings", storage.plain(self.settings))
+
+    def describe(self) -> list[str]:
+        """A few plain sentences on what was found, the verdict first."""
+        raise NotImplementedError
+
+    def draw(self, figure: "Figure") -> None:
+        """Draw the main picture on an empty figure."""
+        raise NotImplementedError
+
+    def sections(self) -> list[report.Section]:
+        """The body of the report page."""
+        return [report.Section("Result", draw=self.draw)]
+
+    def export(self, folder: Path) -> None:
+        """Write any files in other programs' formats into a folder that is being saved."""
+
+    def plot(self) -> "Figure":
+        """Draw the main picture in a new pyplot figure, and return the figure."""
+        import matplotlib.pyplot as plt
+
+        with report.style():
+            figure = plt.figure(figsize=report.FIGURE_SIZE, layout="constrained")
+            self.draw(figure)
+        return figure
+
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write ``table.csv``, ``summary.json``, any arrays and ``report.html``: all or nothing.
+
+        An earlier result in `folder` is replaced. Any other file in the way, an edited result
+        included, is an error unless `overwrite` is true.
+        """
+        with writing(folder, overwrite=overwrite) as staging:
+            values = {item.name: getattr(self, item.name) for item in fields(self)}
+            storage.write(staging, self.kind, values)
+            self.export(staging)
+            page = report.render(
+                self.title, self.describe(), self.sections(), self.summary, self.settings
+            )
+            (staging / "report.html").write_text(page, encoding="utf-8")
+        return Path(folder)
+
+    def __repr__(self) -> str:
+        columns = ", ".join(map(str, self.table.columns))
+        lines = [*self.describe(), f"table: {len(self.table):,} rows of {columns}"]
+        return "\n  ".join([type(self).__name__, *lines])

@@ -1,0 +1,1 @@
+"""Readers and writers: each file format becomes arrays plus units, once."""

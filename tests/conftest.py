@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from planted.cli.app import main
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real files, which are not part of the project."""
+    if "PLANTED_DATA" not in os.environ:
+        pytest.skip("PLANTED_DATA is not set")
+    return Path(os.environ["PLANTED_DATA"])
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command in this process; return its exit code, output and errors."""
+
+    def run(*arguments):
+        code = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        return code, out, "".join(x for x in err.splitlines(True) if "compiling" not in x)
+
+    return run
