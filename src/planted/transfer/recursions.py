@@ -1,0 +1,149 @@
+"""The recursions over time, on one sequence of (T, H, W) arrays. A line is a lattice with H = 1."""
+
+import numpy as np
+
+from planted.core.jit import kernel
+from planted.transfer.lattice import convolve, weigh
+
+
+@kernel
+def _blur(
+    field: np.ndarray, down: np.ndarray, across: np.ndarray, work: np.ndarray, out: np.ndarray
+) -> None:
+    """Move a flat field one step. Whatever steps off the lattice is lost."""
+    width = work.shape[1] - across.size + 1
+    height = field.size // width
+    margin, rim = across.size // 2, down.size // 2
+    line = work[0]
+    rows = work[1:].reshape(-1)
+    for y in range(height):
+        source, inside = field[y * width : (y + 1) * width], line[margin : margin + width]
+        for x in range(width):
+            inside[x] = source[x]
+        target = (
+            rows[(y + rim) * width : (y + rim + 1) * width] if rim else out[y * width :][:width]
+        )
+        convolve(line, margin, 1, across, target)
+    if rim:
+        convolve(rows, rim * width, width, down, out)
+
+
+@kernel
+def _workspace(frames: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    _, height, width = frames.shape
+    return np.zeros((height + down.size, width + across.size - 1), frames.dtype)
+
+
+@kernel
+def filter_forward(
+    log_likelihood: np.ndarray,
+    down: np.ndarray,
+    across: np.ndarray,
+    initial: np.ndarray,
+    out: np.ndarray,
+) -> float:
+    """Write p(x_t | frames up to t) to ``out[t % len(out)]``; return the log evidence."""
+    work = _workspace(log_likelihood, down, across)
+    predicted = initial.copy().reshape(-1)
+    total = 0.0
+    for t in range(len(log_likelihood)):
+        posterior = out[t % len(out)].reshape(-1)
+        total += weigh(predicted, log_likelihood[t].reshape(-1), posterior)
+        _blur(posterior, down, across, work, predicted)
+    return total
+
+
+@kernel
+def smooth_backward(probability: np.ndarray, down: np.ndarray, across: np.ndarray) -> None:
+    """Turn filtered distributions into smoothed ones, in place.
+
+    Each is reweighted by how much the future raised the sites it leads to. This form needs no
+    second look at the likelihoods and cannot disagree with the filter about what is possible.
+    """
+    work = _workspace(probability, down, across)
+    up, back = down[::-1].copy(), across[::-1].copy()
+    ratio = np.empty(probability[0].size, probability.dtype)
+    zero = probability.dtype.type(0)
+    for t in range(len(probability) - 2, -1, -1):
+        now, later = probability[t].reshape(-1), probability[t + 1].reshape(-1)
+        _blur(now, down, across, work, ratio)
+        for i in range(ratio.size):
+            ratio[i] = later[i] / ratio[i] if later[i] > zero else zero
+        _blur(ratio, up, back, work, ratio)
+        for i in range(ratio.size):
+            now[i] *= ratio[i]
+
+
+@kernel
+def sample_backward(
+    filtered: np.ndarray,
+    down: np.ndarray,
+    across: np.ndarray,
+    uniform: np.ndarray,
+    path: np.ndarray,
+) -> None:
+    """Draw one path from the posterior, last frame first, given one uniform number a frame."""
+    frames, height, width = filtered.shape
+    rim, margin = down.size // 2, across.size // 2
+    y = x = 0
+    for t in range(frames - 1, -1, -1):
+        last = t == frames - 1
+        rows = range(height) if last else range(max(y - rim, 0), min(y + rim + 1, height))
+        columns = range(width) if last else range(max(x - margin, 0), min(x + margin + 1, width))
+        remaining = np.inf
+        for _ in range(2):  # The first pass finds the total, the second spends a share of it.
+            total = 0.0
+            for row in rows:
+                for column in columns:
+                    weight = np.float64(filtered[t, row, column])
+                    if not last:
+                        weight *= down[rim + y - row] * across[margin + x - column]
+                    if weight > 0 and total <= remaining:
+                        path[t, 0], path[t, 1] = row, column
+                    total += weight
+            remaining = uniform[t] * total
+        y, x = path[t, 0], path[t, 1]
+
+
+@kernel
+def _best_move(score: np.ndarray, log_taps: np.ndarray, stride: int, out: np.ndarray) -> None:
+    """The max-plus twin of a convolution, along a flat array."""
+    out[:] = -np.inf
+    for tap in range(log_taps.size):
+        shift = (tap - log_taps.size // 2) * stride
+        source, target = score[max(-shift, 0) :], out[max(shift, 0) :]
+        for i in range(min(source.size, target.size)):
+            value = source[i] + log_taps[tap]
+            target[i] = value if value > target[i] else target[i]
+
+
+@kernel
+def viterbi(
+    log_likelihood: np.ndarray,
+    log_down: np.ndarray,
+    log_across: np.ndarray,
+    log_initial: np.ndarray,
+    path: np.ndarray,
+) -> float:
+    """Write the most probable path, and return its log weight."""
+    frames, height, width = log_likelihood.shape
+    rim, margin = log_down.size // 2, log_across.size // 2
+    score = np.empty(log_likelihood.shape)
+    moved, arriving = np.empty((height, width)), log_initial.copy()
+    for t in range(frames):
+        for y in range(height):
+            for x in range(width):
+                score[t, y, x] = arriving[y, x] + log_likelihood[t, y, x]
+            _best_move(score[t, y], log_across, 1, moved[y])
+        _best_move(moved.reshape(-1), log_down, width, arriving.reshape(-1))
+    path[-1, 0], path[-1, 1] = divmod(score[-1].argmax(), width)
+    for t in range(frames - 2, -1, -1):
+        y, x = path[t + 1, 0], path[t + 1, 1]
+        best = -np.inf
+        for row in range(max(y - rim, 0), min(y + rim + 1, height)):
+            for column in range(max(x - margin, 0), min(x + margin + 1, width)):
+                move = log_down[rim + y - row] + log_across[margin + x - column]
+                if score[t, row, column] + move > best:
+                    best = score[t, row, column] + move
+                    path[t, 0], path[t, 1] = row, column
+    return score[-1, path[-1, 0], path[-1, 1]]
