@@ -1,0 +1,2 @@
+from .trick import Continuation as Continuation
+from .trick import continuation as continuation
