@@ -1,16 +1,29 @@
-"""The one reader of tables: find the separator, the header and the decimal mark, then parse."""
+"""The one reader of tables, as people save them.
+
+A sample of lines gives the layout (`layout`, `separators`, `headings`), pandas' C parser reads
+the bulk, and only columns that it leaves as text are looked at cell by cell (`cells`).
+"""
 
 import csv
 import io
-from collections import Counter
+import re
+import unicodedata
+import warnings
 from collections.abc import Collection
 from os import PathLike
-from pathlib import Path
+from typing import Any
 
-import charset_normalizer
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
+from planted.files import cells
+from planted.files.cells import as_numbers
+from planted.files.dates import parse_dates
+from planted.files.layout import Body, Layout, cut, sniff
+from planted.files.separators import ALIGNED, SPACES
+from planted.files.text import decode, read_bytes
+
+__all__ = ["as_numbers", "describe_skipped", "find_column", "parse_dates", "read_table"]
 
 
 def read_table(
@@ -18,66 +31,214 @@ def read_table(
     *,
     header: bool | None = None,
     text: bool | Collection[str | int] = False,
+    decimal: str | None = None,
+    separator: str | None = None,
+    sheet: str | None = None,
 ) -> pd.DataFrame:
     """Read a table as people save it.
 
     Parameters
     ----------
     source : path
-        The file.
+        Delimited or aligned text, plain or gzip, or an ``.xlsx`` workbook. ``"-"`` is standard
+        input.
     header : bool, optional
-        Whether the first row names the columns. Without one, they are "0", "1", ...
+        Whether a row names the columns. Without one, they are "0", "1", ...
     text : bool or collection
-        Columns, by name or position, to keep exactly as typed (``007``); True keeps them all.
+        Columns, by name or position, to keep as typed (``007``, ``NA``); True keeps them all.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    separator : str, optional
+        The character between cells; a space stands for any run of spaces and tabs.
+    sheet : str, optional
+        The sheet of a workbook. By default, the first that holds anything.
 
     Returns
     -------
     DataFrame
-        Indexed by line number. ``attrs["skipped"]`` lists the lines left out, as (number, text).
+        Indexed by line number. A column with any cell that is not a number stays text;
+        `as_numbers` names that cell, and `parse_dates` reads dates. In ``attrs``, "skipped" lists
+        the lines left out as (number, text), "units" maps columns to the units in a row below
+        their names, and "header" says whether the file named its columns.
     """
+    if decimal not in (None, ".", ","):
+        raise PlantedError(f'decimal must be "." or ",", not {decimal!r}.')
+    if separator is not None and len(separator) != 1:
+        raise PlantedError(f"separator must be one character, not {separator!r}.")
+    content, is_workbook = _content(source, sheet)
+    if is_workbook:
+        separator, decimal = "\t", decimal or "."
     with reading(source, "a table"):
-        decoded = charset_normalizer.from_bytes(
-            Path(source).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]
-        ).best()
-    lines = dict(enumerate(str(decoded or "").splitlines(), 1))
-    body = {n: line for n, line in lines.items() if line.strip(",; \t")[:1] not in ("", "#", "%")}
-    if not body:
-        raise PlantedError(f"{source}: holds no table. Check that it is the right file.")
-    last = body[max(body)]
-    separator = next((mark for mark in "\t;," if mark in last), None)
-    rows = {n: _split(line, separator) for n, line in body.items()}
-    width = Counter(map(len, rows.values())).most_common(1)[0][0]
-    start = min(n for n, row in rows.items() if len(row) == width)
-    rows = {n: row for n, row in rows.items() if n >= start}
-    for n, row in rows.items():
-        if len(row) != width:
-            raise PlantedError(f"{source}: line {n} has {len(row)} cells, not {width}. Mend it.")
-    skipped = [(n, line) for n, line in lines.items() if n not in rows and line.strip()]
-    table = pd.DataFrame(list(rows.values()), index=list(rows), dtype="str").rename(columns=str)
-    if header is None:
-        header = bool(_numbers(table.iloc[0]).isna().all())
-    if header:
-        table = table.iloc[1:].set_axis(rows[start], axis="columns")
-    for position, name in enumerate(table.columns):
-        kept = text if isinstance(text, bool) else name in text or position in text
-        numbers = _numbers(table[name])
-        if not kept and (numbers.notna() | (table[name] == "")).all():
-            table[name] = numbers
-    table.attrs["skipped"] = skipped
-    return table
+        try:
+            layout = sniff(content, header, decimal, separator)
+            body = cut(content, layout)
+            del content
+            return _assemble(body, layout, text, decimal)
+        except PlantedError as error:
+            raise PlantedError(f"{source}: {error}") from error
 
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:
     """The first of `names` that the table has, whatever its letter case, as the table spells it."""
-    columns = {str(column).strip().casefold(): column for column in table.columns}
-    return next((columns[name.casefold()] for name in names if name.casefold() in columns), None)
+    columns = {_folded(column): column for column in table.columns[::-1]}
+    for name in names:
+        if name in table.columns:
+            return name
+        if _folded(name) in columns:
+            return columns[_folded(name)]
+    return None
 
 
-def _split(line: str, separator: str | None) -> list[str]:
-    if separator is None:
-        return line.split()
-    return [cell.strip() for cell in next(csv.reader(io.StringIO(line), delimiter=separator))]
+def describe_skipped(table: pd.DataFrame) -> list[str]:
+    """A sentence on the lines that `read_table` left out, or none if it took them all."""
+    skipped = table.attrs.get("skipped", [])
+    listed = ", ".join(f"{number} ({line.strip()[:40]!r})" for number, line in skipped[:3])
+    more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
+    return [f"Skipped line{'s' * (len(skipped) > 1)} {listed}{more}."] if skipped else []
 
 
-def _numbers(cells: pd.Series) -> pd.Series:
-    return pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+def _folded(name: object) -> str:
+    return unicodedata.normalize("NFC", str(name)).strip().casefold()
+
+
+def _content(source: str | PathLike[str], sheet: str | None) -> tuple[bytes, bool]:
+    """The table as UTF-8 with a final line end, and whether it came from a workbook."""
+    content = read_bytes(source)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise PlantedError(f"{source}: is an old or encrypted Excel file. Save it as .xlsx or CSV.")
+    if content.startswith(b"PK\x03\x04"):
+        from planted.files.workbook import sheet_as_text
+
+        return sheet_as_text(content, source, sheet).encode(), True
+    text = decode(content, source)
+    del content
+    text = unicodedata.normalize("NFC", text.replace("\0", "").rstrip("\x1a"))
+    return (text if text.endswith("\n") else text + "\n").encode(), False
+
+
+def _assemble(
+    body: Body, layout: Layout, text: bool | Collection[str | int], decimal: str | None
+) -> pd.DataFrame:
+    """Parse the rows, name the columns and turn what can be into numbers."""
+    if not body.content:
+        raise PlantedError("has no rows of data. Check that it was saved whole.")
+    names = _unique_names(layout)
+    wanted = [text] if isinstance(text, str) else () if isinstance(text, bool) else text
+    folded = {_folded(name) for name in wanted if isinstance(name, str)}
+    kept = {i for i, n in enumerate(names) if text is True or i in wanted or _folded(n) in folded}
+    sampled = [cell for row in layout.sample for cell in row[:60]]
+    decimal = decimal or cells.decimal_mark(sampled)
+    doubtful = decimal is None and layout.separator == ";" and any(map(cells.is_ambiguous, sampled))
+    table = _parse(body, layout, kept, decimal, all_text=doubtful)
+    words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
+    if words and (b" " in body.content or (layout.separator != "\t" and b"\t" in body.content)):
+        for i in words:
+            table[i] = table[i].str.strip()
+    table.columns = pd.Index(names)
+    numeric = [names[i] for i in words if i not in kept and cells.all_numbers(table[names[i]])]
+    decimal = decimal or cells.decimal_mark(c for name in numeric for c in table[name].dropna())
+    table.attrs = {"decimal": decimal, "separator": layout.separator}
+    for name in numeric:
+        table[name] = as_numbers(table[name])
+    table = _without_margins(table, layout)
+    units = zip(names, layout.units, strict=False)
+    table.attrs["units"] = {name: unit.strip("[]()") for name, unit in units if unit.strip("-")}
+    table.attrs |= {"header": layout.names is not None, "skipped": body.skipped}
+    return table
+
+
+def _unique_names(layout: Layout) -> list[str]:
+    """An unnamed column is called by its position, and so is a second "x", as "x.3"."""
+    names: dict[str, None] = {}
+    for position, given in enumerate((layout.names or [""] * layout.width)[: layout.width]):
+        name = given or (f"Unnamed: {position}" if layout.names else str(position))
+        names[f"{name}.{position}" if name in names else name] = None
+    return list(names)
+
+
+def _parse(
+    body: Body, layout: Layout, kept: set[int], decimal: str | None, *, all_text: bool
+) -> pd.DataFrame:
+    """Columns by position, each all numbers or all text."""
+    content, separator, columns = body.content, layout.separator, range(layout.width)
+    if separator == ALIGNED:
+        content = re.sub(rb"[ \t]{2,}", b"\t", b"\n".join(map(bytes.strip, io.BytesIO(content))))
+        separator = "\t"
+    options: dict[str, Any] = {
+        "sep": r"\s+" if separator == SPACES else separator,
+        "header": None,
+        "decimal": "." if decimal is None or decimal == separator else decimal,
+        "skipinitialspace": True,
+        "keep_default_na": False,
+        "na_values": {i: cells.ABSENT for i in columns if i not in kept} if kept else cells.ABSENT,
+        "dtype": "str" if all_text else dict.fromkeys(kept, "str") or None,
+    }
+
+    def read(**changes: Any) -> pd.DataFrame:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            return pd.read_csv(io.BytesIO(content), **options | changes)
+
+    try:
+        table = read()
+        regular = table.shape == (len(body.lines), layout.width)
+    except pd.errors.ParserError:
+        regular = False
+    lines = body.lines
+    if not regular or _may_be_short(table, content, separator):
+        lines = _check_rows(content, separator, layout, lines)
+    if not regular:
+        table = read(names=columns, usecols=columns)
+    # pandas types each chunk of a long file by itself.
+    if mixed := [i for i, dtype in enumerate(table.dtypes) if dtype == object]:
+        table[mixed] = read(names=columns, usecols=columns, dtype="str")[mixed]
+    return table.set_axis(lines)
+
+
+def _may_be_short(table: pd.DataFrame, content: bytes, separator: str) -> bool:
+    """pandas fills a short row with gaps and says nothing."""
+    last = table.iloc[:, -1]
+    if not (last.isna().any() or (last.dtype.kind == "O" and (last == "").any())):
+        return False
+    expected = len(table) * (table.shape[1] - 1)
+    return separator == SPACES or content.count(separator.encode()) != expected
+
+
+def _check_rows(content: bytes, separator: str, layout: Layout, lines: pd.Index) -> pd.Index:
+    """Refuse a row with too few or too many cells. Return the line on which each row starts."""
+    text = (line.decode() for line in io.BytesIO(content))
+    if separator == SPACES:
+        text = (line.replace("\t", " ").strip(" \n") for line in text)
+    needed = layout.width
+    if layout.names and not layout.names[-1]:
+        needed -= 1  # Only some rows may end with a separator.
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    starts = [0]
+    for row in reader:
+        if len(row) < needed or any(row[layout.width :]):
+            raise PlantedError(
+                f"line {lines[starts[-1]]} ({separator.join(row)[:40]!r}) has {len(row)} cells "
+                f"where other rows have {layout.width}. Write NA in empty cells, and quote cells "
+                "that hold the separator."
+            )
+        starts.append(reader.line_num)
+    return lines[starts[:-1]]
+
+
+def _without_margins(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """Drop the empty, unnamed columns that spreadsheets leave on either side."""
+
+    def is_margin(position: int) -> bool:
+        unnamed = not (layout.names and layout.names[position])
+        if not unnamed or any(row[position] for row in layout.sample):
+            return False
+        column = table.iloc[:, position]
+        return bool((column.isna() | (column == "")).all())
+
+    start, stop = 0, layout.width
+    while stop > 1 and is_margin(stop - 1):
+        stop -= 1
+    while start < stop - 1 and is_margin(start):
+        start += 1
+    table = table.iloc[:, start:stop]
+    return table if layout.names else table.set_axis([*map(str, range(stop - start))], axis=1)

@@ -1,0 +1,171 @@
+"""Tell a table's data from what people put around it: titles, names, units, totals and notes.
+
+The later rows of a sample show which columns hold values (numbers or dates). The data starts
+where those columns start to hold them, and the rows above are read upwards from there.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from planted.files.cells import Kind, kind_of
+
+Rows = dict[int, list[str]]
+"""Cells by line number."""
+
+_COLUMNS_SEEN = 60
+_UNIT = re.compile(
+    r"[-%‰°$€£]|[\[(].*[\])]|°.|(?:[fpnuµμmcdhkMG]?(?:m|s|g|l|L|Hz|V|W|Pa|K|J|mol|eV|Jy|bar|rad)"
+    r"|[mµun]A|h|d|e-?|(?i:secs?|seconds|min|minutes|hours|days|years|yr|px|pixels?|deg[CF]?"
+    r"|degrees|pp[mb]v?|db|mag|a\.?u\.?|counts|units?|usd|eur|kwh|[bm]?jd|utc|yyyy.*))"
+    r"(?:\^?-?[23²³])?(?:[/·*]\S+)?"
+)
+_NAME = re.compile(
+    r"(?:source|target|src|dst|from|to|head|tail|node|vertex|name|id|label|group|class|community"
+    r"|weight|sender|receiver|recipient|origin|destination|date|time|value|type|category)"
+    r"(?:[_ ]?(?:node|id|name|[12ab]))*",
+    re.I,
+)
+_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|summe|gesamt|mean|average):?", re.I)
+
+
+class Heading(NamedTuple):
+    """The lines of the names, the units and the first data. Beyond the sample means no data."""
+
+    names: int | None
+    units: int | None
+    data: int
+
+
+def value_columns(rows: Rows, width: int) -> list[int]:
+    """Which of the first columns hold mostly numbers or dates."""
+    full = [row for row in rows.values() if len(row) == width]
+    later = full[len(full) // 2 :][-40:]
+    counts = [Counter(kind_of(row[i]) for row in later) for i in range(min(width, _COLUMNS_SEEN))]
+    return [i for i, count in enumerate(counts) if count[Kind.VALUE] >= max(count[Kind.TEXT], 1)]
+
+
+def find_heading(
+    rows: Rows, width: int, values: list[int], header: bool | None, recurs: Callable[[str], bool]
+) -> Heading:
+    """Find the heading. `recurs` says whether a cell's text occurs twice in the whole file."""
+    if values:
+        heading = _above_values(rows, width, values)
+    else:
+        heading = _above_text(rows, width, recurs)
+    if header and heading.names is None:
+        return Heading(heading.data, None, heading.data + 1)
+    if header is False and heading.names is not None and not values:
+        return Heading(None, None, heading.names)
+    return heading._replace(names=None, units=None) if header is False else heading
+
+
+def _kinds(row: list[str], values: list[int]) -> Counter[Kind]:
+    return Counter(kind_of(row[i]) for i in values if i < len(row))
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _above_values(rows: Rows, width: int, values: list[int]) -> Heading:
+    start = _first_data(rows, width, values)
+    above = [n for n in rows if n < start and (_filled(rows[n]) > 1 or len(rows[n]) == width)]
+    while above and _is_gap(rows[above[-1]], width, values, named=len(above) > 1):
+        start = above.pop()
+    above = [n for n in above if _could_name(rows[n], width, values)]
+    if not above:
+        if _numbers_as_names([row for n, row in rows.items() if n >= start]):
+            return Heading(start, None, start + 1)
+        return Heading(None, None, start)
+    last = rows[above[-1]]
+    if above[-1] - 1 in above and _filled(rows[above[-2]]) >= _filled(last):
+        cells = [last[i] for i in values if i < len(last) and last[i]]
+        if 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells):
+            return Heading(above[-2], above[-1], above[-1] + 1)
+        if len(values) == 1 and re.search(r"\d", cells[0]):  # A mistyped number, not a name.
+            return Heading(above[-2], None, above[-1])
+    return Heading(above[-1], None, above[-1] + 1)
+
+
+def _first_data(rows: Rows, width: int, values: list[int]) -> int:
+    """The first row of values, passing over details such as ``Rate,100`` above the names."""
+    start, named, widest = None, False, 0
+    for number, row in rows.items():
+        kinds = _kinds(row, values)
+        if kinds[Kind.TEXT] == len(values) and _filled(row) >= min(width, 2):
+            apart = number - 1 not in rows and _filled(row) >= width - 1
+            if start is not None and widest <= 2 and (_filled(row) > 2 or apart) and not named:
+                start = None
+            named = named or len(row) == width == _filled(row)
+        elif start is None and kinds[Kind.VALUE] > kinds[Kind.TEXT] - named:
+            if kinds[Kind.VALUE] and (len(row) == width or named):
+                start = number
+        widest = max(widest, _filled(row))
+        if start is not None and (named or widest > 2 or number > start + 30):
+            break
+    return next(n for n in rows if len(rows[n]) == width) if start is None else start
+
+
+def _is_gap(row: list[str], width: int, values: list[int], *, named: bool) -> bool:
+    """Whether a row just above the first values is data whose values are missing."""
+    if len(row) != width or _kinds(row, values)[Kind.TEXT]:
+        return False
+    if set(row) <= {"", "-"}:
+        return not named
+    return named or _filled(row) > 1 or width == 1
+
+
+def _could_name(row: list[str], width: int, values: list[int]) -> bool:
+    """Names may lack a last empty cell, or the first one, which R leaves out above row names."""
+    return len(row) >= width - 1 and not any(row[width:]) and (_filled(row) > 1 or row[-1] != "")
+
+
+def _numbers_as_names(rows: list[list[str]]) -> bool:
+    """Whether the first row is 0, 1, 2, ... or repeats the first column, as matrices are saved."""
+    corner, *names = rows[0]
+    if not names or len(rows) < 2:
+        return False
+    if corner == "" and len(names) > 1 and names[:3] == [row[0] for row in rows[1:4]]:
+        return True
+    if not all(name.isdecimal() and len(name) < 9 for name in names):
+        return False
+    first = int(names[0])
+    if [int(name) for name in names] != list(range(first, first + len(names))):
+        return False
+    if corner == "0" and first == 1:
+        return all(re.search(r"[.,]\d", row[0]) for row in rows[1:6])
+    if corner == "":
+        return first <= 1 or len(names) > 2
+    return len(names) > 2 and kind_of(corner) is Kind.TEXT
+
+
+def _above_text(rows: Rows, width: int, recurs: Callable[[str], bool]) -> Heading:
+    """With no values to go by, names are usual words, or the only cells that never recur."""
+    full = [n for n, row in rows.items() if len(row) == width and _filled(row) >= min(width, 2)]
+    full = full or [n for n, row in rows.items() if len(row) == width]
+    for number in full[:10]:
+        names = [cell for cell in rows[number] if cell]
+        usual = [bool(_NAME.fullmatch(name)) for name in names]
+        if all(usual) or (any(usual) and number == full[0]):
+            if (number == full[0] and all(usual)) or not any(map(recurs, names[:4])):
+                return Heading(number, None, number + 1)
+    first, *rest = full
+    seen = Counter(cell for number in rest for cell in rows[number])
+    lonely = sum(all(seen[cell] == 1 for cell in rows[number]) for number in rest)
+    if lonely < 0.1 * len(rest) and not any(map(recurs, rows[first][:4])):
+        return Heading(first, None, first + 1)
+    return Heading(None, None, first)
+
+
+def is_footer(row: list[str], width: int, values: list[int]) -> bool:
+    """Whether one of the last rows is a total or a note."""
+    words = [cell for cell in row if kind_of(cell) is Kind.TEXT]
+    if not words or words[0] != next(filter(None, row)):
+        return False
+    if values and len(words) == 1 and _TOTAL.fullmatch(words[0]):
+        return True
+    if len(row) != width:
+        return 0 in values or len(words) == _filled(row)
+    return width > 1 and 0 in values and not _kinds(row, values)[Kind.VALUE]

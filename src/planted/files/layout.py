@@ -1,0 +1,181 @@
+"""Work out a table's layout from its first and last lines, and cut out the rows of data."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from planted.core.errors import PlantedError
+from planted.files import headings, separators
+from planted.files.cells import Kind, kind_of
+from planted.files.separators import split
+
+MAX_COLUMNS = 200_000
+
+_SAMPLE_LINES = (12, 600)
+_SAMPLE_BYTES = 100_000
+_FOOTER_LINES = 20
+_EMPTY = r'(?:[ \t,;|]|""(?=[\t,;])|(?<=[\t,;])"")*+'
+_RULE = r"```.*|[ \t|+:]*+(?:-{3}|={3})[-=+|: \t]*"
+_COMMENT = r"[ \t]*+(?:%(?![,;\t])|//|#(?!N/A|[A-Z/0]+[!?]))"
+_NOT_A_ROW = re.compile(rf"{_EMPTY}|{_RULE}|{_COMMENT}.*")
+_ODD_LINE = re.compile(rf'\n(?=[-\n \t,;|"`=+#%/])({_NOT_A_ROW.pattern})(?=\n)'.encode())
+_TAG = re.compile(r"#\w")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What `sniff` found. `start` and `stop` are the bytes of the data, from line `first_line`."""
+
+    separator: str
+    width: int
+    names: list[str] | None
+    units: list[str]
+    values: list[int]
+    sample: list[list[str]]
+    start: int
+    stop: int
+    first_line: int
+
+
+class Body(NamedTuple):
+    """The rows of data alone, their line numbers, and the other lines that held anything."""
+
+    content: bytes
+    lines: pd.Index
+    skipped: list[tuple[int, str]]
+
+
+def sniff(
+    content: bytes, header: bool | None, decimal: str | None, separator: str | None
+) -> Layout:
+    """Find the layout of UTF-8 text whose every line ends with a line feed."""
+    lines, comments, offsets = _sample(content)
+    if not lines:
+        lines = {n: line for n, line in comments.items() if _TAG.match(line)}
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?', lines[min(lines)])):
+        separator = hint[1]
+        del lines[min(lines)]
+    if not lines:
+        raise PlantedError("holds no table. Check that it is the right file.")
+    separator = separator or separators.find_separator(lines, decimal)
+    rows = {n: split(line, separator) for n, line in lines.items()}
+    width, _ = separators.usual_width(list(rows.values()))
+    if width > MAX_COLUMNS:
+        raise PlantedError(f"has {width:,} columns, and {MAX_COLUMNS:,} is the most. Use fewer.")
+    values = headings.value_columns(rows, width)
+    tagged = {n: line for n, line in comments.items() if _is_tag(line, separator, width, values)}
+    rows = dict(sorted((rows | {n: split(line, separator) for n, line in tagged.items()}).items()))
+    heading = headings.find_heading(rows, width, values, header, lambda c: _recurs(c, content))
+    names = rows.get(heading.names or 0)
+    if names is None and header is None and values:
+        names = _commented_names(comments.get(heading.data - 1, ""), separator, width)
+    sample = [row for n, row in rows.items() if n >= heading.data and len(row) == width]
+    if names is not None and len(names) == width - 1:
+        names = ["", *names] if any(row[-1] for row in sample) else [*names, ""]
+    start = offsets[heading.data - 1]
+    stop = _before_footer(content, start, separator, width, values)
+    units = rows.get(heading.units or 0, [])
+    return Layout(separator, width, names, units, values, sample, start, stop, heading.data)
+
+
+def _sample(content: bytes) -> tuple[dict[int, str], dict[int, str], list[int]]:
+    """The first lines that may be rows, the other lines among them, and where each line starts."""
+    lines: dict[int, str] = {}
+    others: dict[int, str] = {}
+    offsets, size = [0], 0
+    for number, line in _records(content):
+        offsets += [offsets[-1]] * (number - len(offsets))
+        offsets += [offsets[-1] + len(line)] * line.count(b"\n")
+        text = line.decode()[:-1].replace("\n", " ")
+        if _NOT_A_ROW.fullmatch(text):
+            others[number] = text
+        else:
+            lines[number] = text
+            size += len(line)
+        if len(lines) >= _SAMPLE_LINES[size < _SAMPLE_BYTES] or number > 100_000:
+            break
+    return lines, others, offsets
+
+
+def _records(content: bytes) -> Iterator[tuple[int, bytes]]:
+    """Numbered lines, those that a quoted cell joins counting as one."""
+    file, number = io.BytesIO(content), 1
+    for line in file:
+        if line.count(b'"') % 2 and re.search(rb'(?:^|[\t,;])"[^"]*$', line):
+            end = content.find(b'"', file.tell(), file.tell() + 10_000)
+            if end > 0 and not line.startswith((b"#", b"%")):
+                line += file.read(content.index(b"\n", end) + 1 - file.tell())
+        yield number, line
+        number += line.count(b"\n")
+
+
+def _is_tag(line: str, separator: str, width: int, values: list[int]) -> bool:
+    """Whether a line that starts with # is a row whose first cell is a name, such as a hashtag."""
+    return 0 not in values and bool(_TAG.match(line)) and len(split(line, separator)) == width
+
+
+def _recurs(cell: str, content: bytes) -> bool:
+    word = re.escape(cell.encode())
+    matches = re.finditer(rb"%s(?<!\w%s)(?!\w)" % (word, word), content)
+    return bool(cell) and next(matches, None) is not None and next(matches, None) is not None
+
+
+def _commented_names(comment: str, separator: str, width: int) -> list[str] | None:
+    """The names in a comment just above the data, as `numpy.savetxt` writes them."""
+    names = split(comment.lstrip("#%/ "), separator)
+    words = all(kind_of(name) is Kind.TEXT and not name.endswith(":") for name in names)
+    return names if words and len(names) == width else None
+
+
+def _before_footer(
+    content: bytes, start: int, separator: str, width: int, values: list[int]
+) -> int:
+    stop, notes = len(content), 0
+    while stop > start and notes < _FOOTER_LINES:
+        begin = content.rfind(b"\n", 0, stop - 1) + 1
+        line = content[begin : stop - 1].decode()
+        if _is_tag(line, separator, width, values) or not _NOT_A_ROW.fullmatch(line):
+            if line.count('"') % 2 or not headings.is_footer(split(line, separator), width, values):
+                break
+            notes += 1
+        stop = begin
+    return stop
+
+
+def cut(content: bytes, layout: Layout) -> Body:
+    """Take out every line that is not a row of data."""
+    view, pieces, dropped = memoryview(content), [], {}
+    kept = counted = layout.start
+    number = layout.first_line
+    for match in _ODD_LINE.finditer(content, max(layout.start - 1, 0), layout.stop):
+        line = match[1].decode()
+        if not _is_tag(line, layout.separator, layout.width, layout.values):
+            number += content.count(b"\n", counted, match.start(1))
+            dropped[number] = line
+            pieces.append(view[kept : match.start(1)])
+            counted, kept = match.start(1), match.end(1) + 1
+    rows = b"".join([*pieces, view[kept : layout.stop]])
+    after = number + content.count(b"\n", counted, layout.stop)
+    lines = pd.RangeIndex(layout.first_line, after)
+    if dropped:
+        lines = lines.delete(np.array(list(dropped)) - layout.first_line)
+    above = enumerate(content[: layout.start].decode().split("\n"), 1)
+    below = enumerate(content[layout.stop :].decode().split("\n"), after)
+    skipped = [
+        (number, line)
+        for number, line in [*above, *dropped.items(), *below]
+        if not re.fullmatch(_EMPTY, line) and not _is_heading(line, layout)
+    ]
+    return Body(rows, lines, skipped)
+
+
+def _is_heading(line: str, layout: Layout) -> bool:
+    """Whether the line gave the names or the units, and so was not left out."""
+    used = [list(filter(None, row)) for row in (layout.names or [], layout.units) if row]
+    readings = (split(text, layout.separator) for text in (line, line.lstrip("#%/ ")))
+    return any(list(filter(None, cells)) in used for cells in readings)

@@ -1,0 +1,53 @@
+"""From a file, a gzip file or standard input to text."""
+
+import gzip
+import io
+import sys
+from os import PathLike, fspath
+from pathlib import Path
+
+import charset_normalizer
+
+from planted.core.errors import PlantedError, reading
+
+MAX_BYTES = 4 * 2**30
+
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
+
+
+def read_bytes(source: str | PathLike[str]) -> bytes:
+    """The content of a file, unpacked if it is gzip. ``"-"`` is standard input."""
+    with reading(source, "a file"):
+        if fspath(source) == "-":
+            content = sys.stdin.buffer.read()
+        else:
+            check_size(source, Path(source).stat().st_size)
+            content = Path(source).read_bytes()
+        if not content.startswith(b"\x1f\x8b"):
+            return content
+        unpacked = io.BytesIO()
+        with gzip.open(io.BytesIO(content)) as file:
+            while piece := file.read(2**24):
+                unpacked.write(piece)
+                check_size(source, unpacked.tell())
+        return unpacked.getvalue()
+
+
+def check_size(source: str | PathLike[str], size: int) -> None:
+    """Refuse more text than `MAX_BYTES`."""
+    if size > MAX_BYTES:
+        raise PlantedError(f"{source}: holds over {MAX_BYTES >> 30} GB of text. Use a part of it.")
+
+
+def decode(content: bytes, source: str | PathLike[str]) -> str:
+    """Decode UTF-8, UTF-16 or Windows-1252. Every kind of line end becomes ``\\n``."""
+    # Tables are mostly punctuation, which the default threshold takes for a wrong decoding.
+    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
+    if match is None or "\0\0\0" in str(match) or "\0" in str(match)[:4]:
+        raise PlantedError(f"{source}: is not text that can be read. Save it as UTF-8.")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(source: str | PathLike[str]) -> str:
+    """The text of a file, a gzip file or standard input (``"-"``), with ``\\n`` line ends."""
+    return decode(read_bytes(source), source)

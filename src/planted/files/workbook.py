@@ -1,0 +1,44 @@
+"""One sheet of an Excel workbook as tab-separated text, so that it is read like any table."""
+
+import csv
+import datetime
+import io
+import warnings
+import zipfile
+from os import PathLike
+
+import openpyxl
+
+from planted.core.errors import PlantedError, reading
+from planted.files.text import check_size
+
+
+def sheet_as_text(content: bytes, source: str | PathLike[str], sheet: str | None) -> str:
+    """The named sheet, or the first visible one that holds anything. Line n is row n."""
+    with reading(source, "an .xlsx workbook"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They concern styles and charts.
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_size(source, sum(member.file_size for member in archive.infolist()))
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        if sheet is not None and sheet not in book.sheetnames:
+            names = ", ".join(book.sheetnames)
+            raise PlantedError(f"{source}: has no sheet {sheet!r}. Choose one of: {names}.")
+        rows: list[list[str]] = []
+        for page in book.worksheets:
+            if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
+                page.reset_dimensions()  # Some programs write a wrong size.
+                rows = [list(map(_spell, row)) for row in page.iter_rows(values_only=True)]
+                if any(map(any, rows)):
+                    break
+    width = max(map(len, rows), default=0)
+    check_size(source, width * len(rows))
+    text = io.StringIO()
+    padded = (row + [""] * (width - len(row)) if any(row) else [] for row in rows)
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(padded)
+    return text.getvalue()
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return "" if value is None else " ".join(str(value).splitlines())
