@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from planted.files.cells import Kind, kind_of
+from planted.files.cells import Kind, is_number, kind_of
 
 Rows = dict[int, list[str]]
 """Cells by line number."""
@@ -50,10 +50,7 @@ def find_heading(
     rows: Rows, width: int, values: list[int], header: bool | None, recurs: Callable[[str], bool]
 ) -> Heading:
     """Find the heading. `recurs` says whether a cell's text occurs twice in the whole file."""
-    if values:
-        heading = _above_values(rows, width, values)
-    else:
-        heading = _above_text(rows, width, recurs)
+    heading = _above_values(rows, width, values) if values else _above_text(rows, width, recurs)
     if header and heading.names is None:
         return Heading(heading.data, None, heading.data + 1)
     if header is False and heading.names is not None and not values:
@@ -74,19 +71,29 @@ def _above_values(rows: Rows, width: int, values: list[int]) -> Heading:
     above = [n for n in rows if n < start and (_filled(rows[n]) > 1 or len(rows[n]) == width)]
     while above and _is_gap(rows[above[-1]], width, values, named=len(above) > 1):
         start = above.pop()
-    above = [n for n in above if _could_name(rows[n], width, values)]
+    if len(above) > 1 and _are_units(rows, *above[-2:], values):
+        return Heading(above[-2], above[-1], above[-1] + 1)
+    filled = max(_filled(row) for n, row in rows.items() if n >= start)
+    above = [n for n in above if _could_name(rows[n], width, filled)]
     if not above:
         if _numbers_as_names([row for n, row in rows.items() if n >= start]):
             return Heading(start, None, start + 1)
         return Heading(None, None, start)
     last = rows[above[-1]]
-    if above[-1] - 1 in above and _filled(rows[above[-2]]) >= _filled(last):
-        cells = [last[i] for i in values if i < len(last) and last[i]]
-        if 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells):
-            return Heading(above[-2], above[-1], above[-1] + 1)
-        if len(values) == 1 and re.search(r"\d", cells[0]):  # A mistyped number, not a name.
-            return Heading(above[-2], None, above[-1])
+    mistyped = len(values) == 1 and re.search(r"(?<!\w)\d", "".join(last[values[0] :][:1]))
+    if mistyped and above[-1] - 1 in above and width > 1:
+        return Heading(above[-2], None, above[-1])
     return Heading(above[-1], None, above[-1] + 1)
+
+
+def _are_units(rows: Rows, upper: int, lower: int, values: list[int]) -> bool:
+    """Whether the lower row gives units for the names in the upper one."""
+    names, units = rows[upper], rows[lower]
+    if lower != upper + 1 or len(names) < len(units) or _filled(names) < _filled(units):
+        return False
+    cells = [units[i] for i in values if i < len(units) and units[i]]
+    known = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+    return 2 * known >= max(len(cells), 1) and (len(names) > 1 or " " not in names[0])
 
 
 def _first_data(rows: Rows, width: int, values: list[int]) -> int:
@@ -99,9 +106,9 @@ def _first_data(rows: Rows, width: int, values: list[int]) -> int:
             if start is not None and widest <= 2 and (_filled(row) > 2 or apart) and not named:
                 start = None
             named = named or len(row) == width == _filled(row)
-        elif start is None and kinds[Kind.VALUE] > kinds[Kind.TEXT] - named:
-            if kinds[Kind.VALUE] and (len(row) == width or named):
-                start = number
+        elif start is None and kinds[Kind.VALUE] > max(kinds[Kind.TEXT] - named, 0):
+            all_numbers = len(row) > 1 and all(map(is_number, row[:_COLUMNS_SEEN]))
+            start = number if len(row) == width or named or all_numbers else None
         widest = max(widest, _filled(row))
         if start is not None and (named or widest > 2 or number > start + 30):
             break
@@ -117,9 +124,10 @@ def _is_gap(row: list[str], width: int, values: list[int], *, named: bool) -> bo
     return named or _filled(row) > 1 or width == 1
 
 
-def _could_name(row: list[str], width: int, values: list[int]) -> bool:
+def _could_name(row: list[str], width: int, filled: int) -> bool:
     """Names may lack a last empty cell, or the first one, which R leaves out above row names."""
-    return len(row) >= width - 1 and not any(row[width:]) and (_filled(row) > 1 or row[-1] != "")
+    padded_title = _filled(row) == 1 < filled and not row[-1]
+    return len(row) >= width - 1 and not any(row[width:]) and not padded_title
 
 
 def _numbers_as_names(rows: list[list[str]]) -> bool:
@@ -148,9 +156,9 @@ def _above_text(rows: Rows, width: int, recurs: Callable[[str], bool]) -> Headin
     for number in full[:10]:
         names = [cell for cell in rows[number] if cell]
         usual = [bool(_NAME.fullmatch(name)) for name in names]
-        if all(usual) or (any(usual) and number == full[0]):
-            if (number == full[0] and all(usual)) or not any(map(recurs, names[:4])):
-                return Heading(number, None, number + 1)
+        signs = [all(usual), number == full[0], any(usual) and not any(map(recurs, names[:4]))]
+        if sum(signs) > 1:
+            return Heading(number, None, number + 1)
     first, *rest = full
     seen = Counter(cell for number in rest for cell in rows[number])
     lonely = sum(all(seen[cell] == 1 for cell in rows[number]) for number in rest)

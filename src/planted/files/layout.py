@@ -80,7 +80,8 @@ def sniff(
     start = offsets[heading.data - 1]
     stop = _before_footer(content, start, separator, width, values)
     units = rows.get(heading.units or 0, [])
-    return Layout(separator, width, names, units, values, sample, start, stop, heading.data)
+    first_line = content.count(b"\n", 0, start) + 1
+    return Layout(separator, width, names, units, values, sample, start, stop, first_line)
 
 
 def _sample(content: bytes) -> tuple[dict[int, str], dict[int, str], list[int]]:

@@ -128,13 +128,15 @@ def _assemble(
     kept = {i for i, n in enumerate(names) if text is True or i in wanted or _folded(n) in folded}
     sampled = [cell for row in layout.sample for cell in row[:60]]
     decimal = decimal or cells.decimal_mark(sampled)
-    doubtful = decimal is None and layout.separator == ";" and any(map(cells.is_ambiguous, sampled))
+    # Among semicolons, 1.234 waits for the whole file to show what its point means.
+    doubtful = decimal is None and layout.separator == ";" and b"." in body.content
     table = _parse(body, layout, kept, decimal, all_text=doubtful)
     words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
     if words and (b" " in body.content or (layout.separator != "\t" and b"\t" in body.content)):
         for i in words:
             table[i] = table[i].str.strip()
     table.columns = pd.Index(names)
+    _refuse_second_table(table, [names[i] for i in words[:2]] if layout.names else [])
     numeric = [names[i] for i in words if i not in kept and cells.all_numbers(table[names[i]])]
     decimal = decimal or cells.decimal_mark(c for name in numeric for c in table[name].dropna())
     table.attrs = {"decimal": decimal, "separator": layout.separator}
@@ -145,6 +147,17 @@ def _assemble(
     table.attrs["units"] = {name: unit.strip("[]()") for name, unit in units if unit.strip("-")}
     table.attrs |= {"header": layout.names is not None, "skipped": body.skipped}
     return table
+
+
+def _refuse_second_table(table: pd.DataFrame, text_columns: list[str]) -> None:
+    if not text_columns or len(text_columns) < min(table.shape[1], 2):
+        return
+    again = table.index[(table[text_columns] == text_columns).all(axis=1)]
+    if len(again):
+        raise PlantedError(
+            f"line {again[0]} repeats the column names, as a second table would. Remove that "
+            "line, or save each table by itself."
+        )
 
 
 def _unique_names(layout: Layout) -> list[str]:
@@ -190,7 +203,7 @@ def _parse(
     if not regular:
         table = read(names=columns, usecols=columns)
     # pandas types each chunk of a long file by itself.
-    if mixed := [i for i, dtype in enumerate(table.dtypes) if dtype == object]:
+    if mixed := [i for i, dtype in enumerate(table.dtypes) if dtype.name == "object"]:
         table[mixed] = read(names=columns, usecols=columns, dtype="str")[mixed]
     return table.set_axis(lines)
 
@@ -240,5 +253,7 @@ def _without_margins(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
         stop -= 1
     while start < stop - 1 and is_margin(start):
         start += 1
+    if stop - start == layout.width:
+        return table
     table = table.iloc[:, start:stop]
     return table if layout.names else table.set_axis([*map(str, range(stop - start))], axis=1)

@@ -41,8 +41,9 @@ def check_size(source: str | PathLike[str], size: int) -> None:
 
 def decode(content: bytes, source: str | PathLike[str]) -> str:
     """Decode UTF-8, UTF-16 or Windows-1252. Every kind of line end becomes ``\\n``."""
-    # Tables are mostly punctuation, which the default threshold takes for a wrong decoding.
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
+    # The library's own ranking and threshold are made for prose, and misjudge tables.
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0\0\0" in str(match) or "\0" in str(match)[:4]:
         raise PlantedError(f"{source}: is not text that can be read. Save it as UTF-8.")
     return str(match).replace("\r\n", "\n").replace("\r", "\n")
