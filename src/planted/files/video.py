@@ -1,0 +1,94 @@
+"""MP4, AVI and other video, through PyAV.
+
+One pass over the packets, without decoding, lists the frames' time stamps. A frame is then found
+by seeking to the key frame before it and decoding up to its stamp.
+"""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planted.core.errors import PlantedError, import_extra
+from planted.files.frames import runs
+from planted.files.stack import Stack, check_shape, seconds, truncated
+
+_RATE_NOTE = "The frame interval is the video's playback rate, which may not be the camera's."
+
+
+def open_video(path: Path) -> Stack:
+    """Count the frames of a video, and find its size and rate."""
+    av = import_extra("av", "video")
+    path = path.resolve()
+    with path.open("rb") as file, av.open(file) as container:
+        if not container.streams.video:
+            raise PlantedError("holds no video. Check that it is the right file.")
+        stream = container.streams.video[0]
+        check_shape((), (stream.height, stream.width))
+        stamps = _stamps(container, stream)
+        spelling, dtype, plane = _pixels(stream)
+        rate = stream.average_rate or stream.guessed_rate
+        # AVI stamps frames in the order of decoding, which B-frames make differ from that of time.
+        reordered = container.format.name == "avi" and stream.codec_context.has_b_frames
+    seekable = None not in stamps and not reordered
+    stamps = sorted(stamps) if seekable else stamps
+
+    def decode_from(container: Any, start: int) -> Iterator[Any]:
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        if seekable and start:
+            container.seek(stamps[start], stream=stream)
+            frames = itertools.dropwhile(lambda f: f.pts < stamps[start], container.decode(stream))
+            first = next(frames, None)
+            if first is not None and first.pts == stamps[start]:
+                return itertools.chain([first], frames)
+            container.seek(stamps[0], stream=stream)
+        return itertools.islice(container.decode(stream), start, None)
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        out = np.empty((len(positions), *plane), dtype)
+        for place, start in runs(positions):
+            with path.open("rb") as file, av.open(file) as container:
+                frames = decode_from(container, start)
+                for target in out[place]:
+                    if (frame := next(frames, None)) is None:
+                        raise truncated(f"not all of its {len(stamps):,} frames can be decoded")
+                    target[...] = frame.to_ndarray(format=spelling)
+        return out
+
+    interval = seconds(float(1 / rate), "s") if rate else None
+    notes = (_RATE_NOTE,) if interval else ()
+    return Stack(
+        "T", (len(stamps),), plane, dtype, read, frame_interval=interval, still=True, notes=notes
+    )
+
+
+def _stamps(container: Any, stream: Any) -> list[Any]:
+    """The time stamp of each frame that is shown. A cut file has fewer than its header counts."""
+    stamps, count, end = [], 0, 0
+    for packet in container.demux(stream):
+        if packet.is_corrupt:
+            raise truncated(f"frame {count:,} is damaged")
+        if packet.size:
+            count += 1
+            end = max(end, (packet.dts or 0) + 1, (packet.pts or 0) + (packet.duration or 0))
+            if not packet.is_discard:
+                stamps.append(packet.pts)
+    # AVI counts the empty slots of dropped frames too, and stamps each slot with its number.
+    if (max(count, end + 1) if container.format.name == "avi" else count) < stream.frames:
+        raise truncated(f"{count:,} of its {stream.frames:,} frames are there")
+    alone = len(container.streams) == 1 and not stream.frames and container.duration
+    if alone and float(end * stream.time_base) < 0.98 * container.duration / 1e6 - 0.1:
+        raise truncated(f"it breaks off after {count:,} frames")
+    return stamps
+
+
+def _pixels(stream: Any) -> tuple[str, np.dtype, tuple[int, ...]]:
+    """What to decode to. Video that stores brightness apart from colour gives its brightness."""
+    deep = stream.format.components[0].bits > 8
+    dtype, picture = np.dtype("u2" if deep else "u1"), (stream.height, stream.width)
+    if stream.format.is_rgb or stream.format.has_palette:
+        return "rgb48le" if deep else "rgb24", dtype, (*picture, 3)
+    return "gray16le" if deep else "gray", dtype, picture
