@@ -1,6 +1,5 @@
 """Open one file as a `Stack`: by its first bytes where they tell, else by its extension."""
 
-import dataclasses
 import math
 import threading
 import weakref
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from planted.core.errors import PlantedError, import_extra
-from planted.files.stack import Stack, check_shape, microns, raw_reader, seconds
+from planted.files.stack import Stack, check_shape, microns, raw_reader, seconds, truncated
 
 PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".jp2"}
 FRAME_FILES = PICTURES | {".tif", ".tiff", ".fits", ".fit", ".fts", ".npy"}
@@ -87,6 +86,13 @@ def _open_nd2(path: Path) -> Stack:
     sizes = dict(file.sizes)
     plane = tuple(sizes.pop(label) for label in "YXS" if label in sizes)
     channels = sizes.pop("C", 1)
+    notes: tuple[str, ...] = ()
+    # The library would give black frames for the rest of a run that was stopped early.
+    if (taken := file.attributes.sequenceCount) < (planned := math.prod(sizes.values())):
+        if next(iter(sizes)) != "T":
+            raise truncated(f"{taken:,} of its {planned:,} images are there")
+        notes = (f"The recording stopped after {taken:,} of {planned:,} images.",)
+        sizes["T"] = sizes["T"] * taken // planned
 
     def read(positions: np.ndarray) -> np.ndarray:
         out = np.empty((len(positions), *plane), file.dtype)
@@ -98,13 +104,17 @@ def _open_nd2(path: Path) -> Stack:
         return out
 
     weakref.finalize(read, file.close)
-    stack = Stack("".join(sizes) + "C", (*sizes.values(), channels), plane, file.dtype, read)
     described = file.metadata.channels or []
     volume = described[0].volume if described else None
     calibrated = volume is not None and all(volume.axesCalibrated[:2])
     width, height = volume.axesCalibration[:2] if volume and calibrated else (None, None)
-    return dataclasses.replace(
-        stack,
+    return Stack(
+        "".join(sizes) + "C",
+        (*sizes.values(), channels),
+        plane,
+        file.dtype,
+        read,
+        notes=notes,
         pixel_size=(microns(height, "um"), microns(width, "um")),
         frame_interval=_nd2_interval(file, sizes),
         channels=tuple(item.channel.name for item in described),

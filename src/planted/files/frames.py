@@ -4,6 +4,7 @@ Every request is read into a fresh array. A memory map would be simpler, but the
 stay resident, so a pass over a 4 GB movie would count as 4 GB of memory.
 """
 
+import itertools
 import math
 import tempfile
 import threading
@@ -71,7 +72,7 @@ class LazyFrames:
 def runs(positions: np.ndarray) -> list[tuple[slice, int]]:
     """Cut positions into runs of consecutive ones: where each run goes, and where it starts."""
     edges = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1).tolist(), len(positions)]
-    return [(slice(a, b), int(positions[a])) for a, b in zip(edges, edges[1:], strict=False)]
+    return [(slice(a, b), int(positions[a])) for a, b in itertools.pairwise(edges)]
 
 
 def read_raw(
