@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from planted.core.errors import PlantedError, check_count
 from planted.core.report import Section
 from planted.core.result import Result
+from planted.replica.checks import numbers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,8 +110,8 @@ def continuation(
     -1.0
     """
     check_count("order", order, 2, MAX_ORDER)
-    exact = None if log_moments is None else _numbers("log_moments", log_moments)
-    draws = None if samples is None else _numbers("samples", samples)
+    exact = None if log_moments is None else _series("log_moments", log_moments)
+    draws = None if samples is None else _series("samples", samples)
     if exact is None and draws is None:
         raise PlantedError("There is nothing to continue. Give log_moments, samples or both.")
     count = min(order or MAX_ORDER, len(exact)) if exact is not None else order or 3
@@ -130,10 +131,10 @@ def continuation(
             doubts.append("it disagrees with direct sampling")
         if exact is None and measured["effective_samples"][-1] < _FEWEST_EFFECTIVE_SAMPLES:
             doubts.append("a handful of samples carry the highest moment")
-    numbers = {"estimate": estimate, "spread": spread, "sampled": sampled, "sampled_error": error}
+    found = {"estimate": estimate, "spread": spread, "sampled": sampled, "sampled_error": error}
     return Continuation(
         table=pd.DataFrame({"n": n, "log_moment": moments, "estimate": estimates} | measured),
-        summary=numbers | {"reliable": not doubts, "doubts": doubts},
+        summary=found | {"reliable": not doubts, "doubts": doubts},
         settings={"planted": planted, "order": order},
         estimate=estimate,
         spread=spread,
@@ -157,11 +158,8 @@ def _sampled_moments(draws: np.ndarray, powers: np.ndarray) -> dict[str, np.ndar
     }
 
 
-def _numbers(name: str, values: ArrayLike) -> np.ndarray:
-    try:
-        array = np.asarray(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise PlantedError(f"{name} must be numbers.") from error
-    if array.ndim != 1 or len(array) < 2 or not np.isfinite(array).all():
-        raise PlantedError(f"{name} must be a list of at least two finite numbers.")
+def _series(name: str, values: ArrayLike) -> np.ndarray:
+    array = numbers(name, values)
+    if array.ndim != 1 or len(array) < 2:
+        raise PlantedError(f"{name} must be a list of at least two numbers.")
     return array

@@ -1,0 +1,127 @@
+"""What the theory returns: a table along one control parameter, with columns as attributes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from planted.core.report import Section, literal
+from planted.core.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+PHASE_COLORS = {"impossible": "#e3e3e3", "hard": "#fbdcc0", "easy": "#dcefe6"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Curve(Result):
+    """A prediction of replica theory.
+
+    Each column of `table` is also an attribute, shaped like the control parameter: a plain
+    number if that was one. ``stable`` is false where replica symmetry is unstable, so that the
+    values there are only approximate. `summary` holds any thresholds.
+    """
+
+    kind = "replica.Curve"
+    title = "Replica theory"
+
+    model: str
+    shape: list[int]
+    panels: list[list[str]]
+    """The columns that `plot` draws together."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("table", ()):
+            raise AttributeError(f"This curve has no {name!r}; its table's columns are attributes.")
+        values = self.table[name].to_numpy().reshape(self.shape)
+        return values if self.shape else values.item()
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.table.columns]
+
+    def describe(self) -> list[str]:
+        control = self.table.columns[0]
+        lines = [f"{self.model}."]
+        named = {
+            "weak": "Message passing first beats the prior",
+            "information": "Information-theoretic threshold",
+            "algorithmic": "Algorithmic threshold",
+            "specialization": "The units specialise",
+        }
+        for key, text in named.items():
+            value = self.summary.get(key)
+            if value or (value == 0 and key != "weak"):
+                lines.append(f"{text}: {control} = {value:.6g}")
+        if self.summary.get("algorithmic", 0) is None:
+            lines.append("There is no jump: the error falls smoothly, and nothing is hard.")
+        if len(self.table) == 1:
+            lines.append(", ".join(f"{k} = {_shown(v)}" for k, v in self.table.iloc[0].items()))
+        unstable = self.table[control][~self.table["stable"]]
+        if len(unstable):
+            lines.append(
+                f"Replica symmetry is unstable at {len(unstable)} of {len(self.table)} points "
+                f"({control} {unstable.min():.3g} to {unstable.max():.3g}): "
+                "the values there are approximate."
+            )
+        return lines
+
+    def draw(self, figure: "Figure") -> None:
+        figure.suptitle(literal(self.model), fontsize="medium")
+        for index, names in enumerate(self.panels):
+            self.draw_columns(figure.add_subplot(1, len(self.panels), index + 1), names)
+
+    def draw_columns(self, axes: "Axes", names: list[str]) -> None:
+        """Draw some columns against the control parameter, over the phases."""
+        table = self.table.sort_values(self.table.columns[0])
+        x = table.iloc[:, 0]
+        for name, dashes in zip(names, ["-", "--", ":", "-."], strict=False):
+            marker = "o" if len(table) < 3 else None
+            axes.plot(x, table[name], ls=dashes, marker=marker, label=name.replace("_", " "))
+        zones = {"symmetry broken": (~table["stable"], PHASE_COLORS["hard"])}
+        if "phase" in table:
+            zones |= {name: (table["phase"] == name, c) for name, c in PHASE_COLORS.items()}
+        for name, (inside, color) in zones.items():
+            if inside.any():
+                where = inside | inside.shift(fill_value=False)
+                frame = axes.get_xaxis_transform()
+                axes.fill_between(x, 0, 1, where=where, color=color, transform=frame, label=name)
+        if x.min() > 0 and x.median() < x.max() / 8:
+            axes.set_xscale("log")
+        axes.margins(x=0)
+        axes.set_xlabel(str(x.name))
+        axes.legend(fontsize="small")
+
+    def sections(self) -> list[Section]:
+        rows = self.table.iloc[:: -(-len(self.table) // 25)]
+        return [Section("Prediction", draw=self.draw, table=rows)]
+
+
+def curve(
+    model: str,
+    columns: dict[str, Any],
+    panels: list[list[str]],
+    settings: dict[str, Any],
+    summary: dict[str, Any] | None = None,
+) -> Curve:
+    """Gather columns, the control parameter first, in its own shape, and the rest flat.
+
+    Without a ``stable`` column the model is Bayes-optimal or convex, and symmetry always holds.
+    """
+    control = next(iter(columns.values()))
+    flat = {name: np.ravel(values) for name, values in columns.items()}
+    flat.setdefault("stable", np.ones(control.size, dtype=bool))
+    return Curve(
+        table=pd.DataFrame(flat, copy=False),
+        summary=(summary or {}) | {"stable": flat["stable"].all()},
+        settings=settings,
+        model=model,
+        shape=list(control.shape),
+        panels=panels,
+    )
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
