@@ -1,0 +1,1 @@
+"""Figures of the theory: a module for each part, gathered by `gallery`."""
