@@ -20,6 +20,15 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return _compile(function, fastmath=_FLAGS)
 
 
+def bare_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `kernel`, for one that allocates nothing.
+
+    It counts no references to its arrays. Counting is atomic, and would otherwise take most of
+    the time of short calls on arrays that threads share.
+    """
+    return _compile(function, fastmath=_FLAGS, _nrt=False)
+
+
 def exact_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `kernel`, for arithmetic whose order matters."""
     return _compile(function, fastmath={"contract"})

@@ -1,17 +1,57 @@
 """Scalar functions that vectorise inside kernels, where Numba's own do not.
 
-Each keeps the precision of its argument, float32 or float64. Call them from kernels only.
+Each keeps the precision of its argument, float32 or float64. Call them from kernels only. The
+``emit`` functions write their instructions, for one value or for a vector of them.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from llvmlite import ir
 from numba import extending, types
 
 # Untyped, because callers do not pass the typing context that an intrinsic receives.
 intrinsic: Any = extending.intrinsic
+
+
+def emit_maximum(builder: Any, left: Any, right: Any) -> Any:
+    """Promising that there is no NaN lets a running maximum vectorise."""
+    flags = ("nnan", "nsz")
+    above = builder.fcmp_ordered(">", left, right, flags=flags)
+    return builder.select(above, left, right, flags=flags)
+
+
+def emit_exp(builder: Any, x: Any) -> Any:
+    """Split x into n ln 2 + r; then eˣ is a short series in r times 2ⁿ, built from its bits."""
+    count = getattr(x.type, "count", None)
+    single = getattr(x.type, "element", x.type) == ir.FloatType()
+    width, mantissa, limit, degree = (32, 23, 87.0, 6) if single else (64, 52, 708.0, 12)
+    bits = ir.VectorType(ir.IntType(width), count) if count else ir.IntType(width)
+
+    def constant(value: float, kind: Any = x.type) -> Any:
+        return kind([value] * count if count else value)
+
+    def times_plus(left: Any, right: Any, addend: Any) -> Any:
+        return builder.fadd(builder.fmul(left, right, flags=["contract"]), addend, flags=["contract"])
+
+    top = constant(limit)
+    clipped = builder.select(builder.fcmp_ordered("<", x, top), x, top)
+    # Adding this rounds to a whole number, and leaves the biased exponent in the lowest bits.
+    shifter = 1.5 * 2**mantissa + (127 if single else 1023)
+    shifted = builder.bitcast(times_plus(clipped, constant(1 / math.log(2)), constant(shifter)), bits)
+    whole = builder.sub(shifted, builder.bitcast(constant(shifter), bits))
+    if not single:
+        whole = builder.trunc(whole, ir.IntType(32))  # Few processors convert 64-bit vectors.
+    exponent = builder.sitofp(whole, x.type)
+    # ln 2 in two pieces, the first so short that its product with the exponent is exact.
+    rest = times_plus(exponent, constant(-0.693359375), clipped)
+    rest = times_plus(exponent, constant(2.1219444005469058e-4), rest)
+    series = constant(1 / math.factorial(degree))
+    for power in reversed(range(degree)):
+        series = times_plus(series, rest, constant(1 / math.factorial(power)))
+    scale = builder.bitcast(builder.shl(shifted, constant(mantissa, bits)), x.type)
+    in_range = builder.fcmp_ordered(">", x, constant(-limit))
+    return builder.select(in_range, builder.fmul(series, scale), constant(0.0))
 
 
 @intrinsic
@@ -19,50 +59,17 @@ def maximum(_: Any, left: Any, right: Any) -> Any:
     """The larger of two floats of one type, neither of them NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        flags = ("nnan", "nsz")
-        above = builder.fcmp_ordered(">", *values, flags=flags)
-        return builder.select(above, *values, flags=flags)
+        return emit_maximum(builder, *values)
 
     return (left(left, right), generate) if left == right else None
 
 
 @intrinsic
-def _power_of_two(_: Any, exponent: Any) -> Any:
-    """2 to a whole-valued float, built from its bits."""
-    mantissa, bias = (23, 127) if exponent == types.float32 else (52, 1023)
+def exp(_: Any, x: Any) -> Any:
+    """eˣ to a few units in the last place. Too small a result is zero, never a denormal."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole = builder.fptosi(values[0], context.get_value_type(types.int32))
-        bits = context.get_value_type(types.Integer.from_bitwidth(exponent.bitwidth))
-        biased = builder.add(builder.sext(whole, bits), bits(bias))
-        return builder.bitcast(builder.shl(biased, bits(mantissa)), values[0].type)
+        return emit_exp(builder, values[0])
 
-    return exponent(exponent), generate
-
-
-def exp(x: Any) -> Any:
-    """eˣ to a few units in the last place. Too small a result is zero, never a denormal."""
-    return np.exp(x)
-
-
-@extending.overload(exp, jit_options={"fastmath": {"contract"}, "forceinline": True})
-def _exp(x: Any) -> Callable[[Any], Any]:
-    single = x == types.float32
-    real: Any = np.float32 if single else np.float64
-    limit = real(87 if single else 708)
-    series = tuple(real(1 / math.factorial(n)) for n in range(6 if single else 12, -1, -1))
-    # ln 2 in two pieces, the first so short that its product with the exponent is exact.
-    ln2_head, ln2_tail = real(0.693359375), real(-2.1219444005469058e-4)
-    log2e, zero = real(1 / math.log(2)), real(0)
-
-    def evaluate(x: Any) -> Any:
-        clipped = -maximum(-maximum(x, -limit), -limit)
-        exponent = np.rint(clipped * log2e)
-        rest = clipped - exponent * ln2_head - exponent * ln2_tail
-        value = zero
-        for coefficient in series:
-            value = value * rest + coefficient
-        value *= _power_of_two(exponent)
-        return value if x > -limit else zero
-
-    return evaluate
+    real = x if x == types.float32 else types.float64
+    return real(real), generate

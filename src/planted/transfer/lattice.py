@@ -6,11 +6,11 @@ branches. Indices are unsigned, because Numba's check for negative ones stops ve
 
 import numpy as np
 
-from planted.core.jit import kernel
+from planted.core.jit import bare_kernel, kernel
 from planted.core.vector import exp, maximum
 
 
-@kernel
+@bare_kernel
 def convolve(
     source: np.ndarray, start: int, stride: int, taps: np.ndarray, out: np.ndarray
 ) -> None:
@@ -37,6 +37,38 @@ def convolve(
         q, r, s = p - gap, p - gap - gap, p - gap - gap - gap
         for i in range(size):
             out[i] += a * source[p + i] + b * source[q + i] + c * source[r + i] + d * source[s + i]
+
+
+@kernel
+def workspace(plane: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """The scratch array that `blur` needs for fields shaped like `plane`."""
+    height, width = plane.shape
+    return np.zeros((height + down.size, width + across.size - 1), plane.dtype)
+
+
+@bare_kernel
+def blur(
+    field: np.ndarray, down: np.ndarray, across: np.ndarray, work: np.ndarray, out: np.ndarray
+) -> None:
+    """Convolve a flattened plane along both axes. NaN and all beyond the edge count as zero.
+
+    `out` may be `field` itself.
+    """
+    width = work.shape[1] - across.size + 1
+    height = field.size // width
+    margin, rim = across.size // 2, down.size // 2
+    line, rows = work[0], work[1:].reshape(-1)
+    inside, zero = line[margin : margin + width], work.dtype.type(0)
+    for y in range(height):
+        source = field[y * width : (y + 1) * width]
+        for x in range(width):
+            inside[x] = source[x] if source[x] == source[x] else zero
+        convolve(line, margin, 1, across, (rows[rim * width :] if rim else out)[y * width :][:width])
+        if rim and y >= rim:  # Finish each row as soon as possible, while its sources are cached.
+            convolve(rows, y * width, width, down, out[(y - rim) * width :][:width])
+    if rim:
+        done = max(height - rim, 0)
+        convolve(rows, (done + rim) * width, width, down, out[done * width :])
 
 
 @kernel

@@ -3,35 +3,7 @@
 import numpy as np
 
 from planted.core.jit import kernel
-from planted.transfer.lattice import convolve, weigh
-
-
-@kernel
-def _blur(
-    field: np.ndarray, down: np.ndarray, across: np.ndarray, work: np.ndarray, out: np.ndarray
-) -> None:
-    """Move a flat field one step. Whatever steps off the lattice is lost."""
-    width = work.shape[1] - across.size + 1
-    height = field.size // width
-    margin, rim = across.size // 2, down.size // 2
-    line = work[0]
-    rows = work[1:].reshape(-1)
-    for y in range(height):
-        source, inside = field[y * width : (y + 1) * width], line[margin : margin + width]
-        for x in range(width):
-            inside[x] = source[x]
-        target = (
-            rows[(y + rim) * width : (y + rim + 1) * width] if rim else out[y * width :][:width]
-        )
-        convolve(line, margin, 1, across, target)
-    if rim:
-        convolve(rows, rim * width, width, down, out)
-
-
-@kernel
-def _workspace(frames: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    _, height, width = frames.shape
-    return np.zeros((height + down.size, width + across.size - 1), frames.dtype)
+from planted.transfer.lattice import blur, weigh, workspace
 
 
 @kernel
@@ -43,13 +15,13 @@ def filter_forward(
     out: np.ndarray,
 ) -> float:
     """Write p(x_t | frames up to t) to ``out[t % len(out)]``; return the log evidence."""
-    work = _workspace(log_likelihood, down, across)
+    work = workspace(log_likelihood[0], down, across)
     predicted = initial.copy().reshape(-1)
     total = 0.0
     for t in range(len(log_likelihood)):
         posterior = out[t % len(out)].reshape(-1)
         total += weigh(predicted, log_likelihood[t].reshape(-1), posterior)
-        _blur(posterior, down, across, work, predicted)
+        blur(posterior, down, across, work, predicted)
     return total
 
 
@@ -60,16 +32,16 @@ def smooth_backward(probability: np.ndarray, down: np.ndarray, across: np.ndarra
     Each is reweighted by how much the future raised the sites it leads to. This form needs no
     second look at the likelihoods and cannot disagree with the filter about what is possible.
     """
-    work = _workspace(probability, down, across)
+    work = workspace(probability[0], down, across)
     up, back = down[::-1].copy(), across[::-1].copy()
     ratio = np.empty(probability[0].size, probability.dtype)
     zero = probability.dtype.type(0)
     for t in range(len(probability) - 2, -1, -1):
         now, later = probability[t].reshape(-1), probability[t + 1].reshape(-1)
-        _blur(now, down, across, work, ratio)
+        blur(now, down, across, work, ratio)
         for i in range(ratio.size):
             ratio[i] = later[i] / ratio[i] if later[i] > zero else zero
-        _blur(ratio, up, back, work, ratio)
+        blur(ratio, up, back, work, ratio)
         for i in range(ratio.size):
             now[i] *= ratio[i]
 

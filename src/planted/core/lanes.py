@@ -1,0 +1,189 @@
+"""Sixteen float32 values that kernels handle as one, and small matrix products built on them.
+
+Numba's automatic vectoriser pays off on long loops. On rows of sixteen its set-up costs more than
+the work, so these name the vector outright. LLVM lowers it to whatever the processor has.
+``+``, ``-`` and ``*`` work between lanes and with numbers. Call all of this from kernels only.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+from planted.core.jit import bare_kernel
+from planted.core.vector import emit_exp, emit_maximum, intrinsic
+
+LANES = 16
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class Lanes(types.Type):
+    """Numba's name for the vector."""
+
+
+_LANES_TYPE = Lanes("lanes")
+
+
+@extending.register_model(Lanes)
+class _Model(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), LANES)(order))
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any, returns: Any = _LANES_TYPE) -> Any:
+    """The signature and code of `emit(builder, *vectors)`; a number is copied to every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = []
+        for value, kind in zip(values, signature.args, strict=True):
+            if kind != _LANES_TYPE:
+                number = context.cast(builder, value, kind, types.float32)
+                first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+                value = _shuffle(builder, first, [0] * LANES)
+            vectors.append(value)
+        return emit(builder, *vectors)
+
+    return returns(*kinds), generate
+
+
+def _define(operation: Any, instruction: str) -> None:
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=("contract",))
+
+    @extending.type_callable(operation)
+    def infer(_: Any) -> Any:
+        return lambda left, right: _LANES_TYPE if _LANES_TYPE in (left, right) else None
+
+    for kinds in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
+        extending.lower_builtin(operation, *kinds)(_lanewise(emit)[1])
+
+
+for _operation in "add", "sub", "mul":
+    _define(getattr(operator, _operation), "f" + _operation)
+    _define(getattr(operator, "i" + _operation), "f" + _operation)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, index_kinds = signature.args[:2]
+    indices = [
+        context.cast(builder, index, index_kind, types.intp)
+        for index, index_kind in zip(
+            cgutils.unpack_tuple(builder, values[1]), index_kinds, strict=True
+        )
+    ]
+    array = context.make_array(kind)(context, builder, values[0])
+    pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
+
+
+def _holds_lanes(array: Any) -> bool:
+    return array.dtype == types.float32 and array.layout == "C"
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The sixteen values that start at a tuple of indices. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=4)
+
+    return (_LANES_TYPE(array, index), generate) if _holds_lanes(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """The opposite of `load`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature, values), align=4)
+
+    return (types.void(array, index, _LANES_TYPE), generate) if _holds_lanes(array) else None
+
+
+@intrinsic
+def full(_: Any, value: Any) -> Any:
+    """A number in every lane."""
+    return _lanewise(lambda builder, vector: vector, value)
+
+
+@intrinsic
+def ramp(_: Any) -> Any:
+    """0, 1, ..., 15."""
+    return _lanewise(lambda builder: _VECTOR([float(lane) for lane in range(LANES)]))
+
+
+@intrinsic
+def exp(_: Any, value: Any) -> Any:
+    """eˣ in each lane."""
+    return _lanewise(emit_exp, value)
+
+
+@intrinsic
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    """The larger in each lane; neither may be NaN."""
+    return _lanewise(emit_maximum, left, right)
+
+
+@intrinsic
+def if_below(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """`then` where ``left < right``, and `otherwise` elsewhere and at NaN."""
+
+    def emit(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
+
+    return _lanewise(emit, left, right, then, otherwise)
+
+
+def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for half in 8, 4, 2, 1:
+        value = combine(value, _shuffle(builder, value, [lane ^ half for lane in range(LANES)]))
+    return builder.extract_element(value, ir.IntType(32)(0))
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+    return _lanewise(lambda b, vector: _fold(b, vector, b.fadd), value, returns=types.float32)
+
+
+@intrinsic
+def largest(_: Any, value: Any) -> Any:
+    """The largest lane."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        return _fold(builder, vector, lambda left, right: emit_maximum(builder, left, right))
+
+    return _lanewise(emit, value, returns=types.float32)
+
+
+@bare_kernel
+def multiply(
+    left: np.ndarray, right: np.ndarray, out: np.ndarray, rows: int, inner: int, columns: int
+) -> None:
+    """``out[:rows, :columns] = left[:rows, :inner] @ right[:inner, :columns]``.
+
+    The arrays must have room for `rows` rounded up to four and `columns` rounded up to sixteen.
+    """
+    for column in range(0, columns, LANES):
+        for start in range(0, rows, 4):
+            i = np.uint64(start)
+            j, k, m = i + np.uint64(1), i + np.uint64(2), i + np.uint64(3)
+            a = b = c = d = full(0)
+            for n in range(np.uint64(inner)):
+                row = load(right, (n, column))
+                a += row * left[i, n]
+                b += row * left[j, n]
+                c += row * left[k, n]
+                d += row * left[m, n]
+            store(out, (i, column), a)
+            store(out, (j, column), b)
+            store(out, (k, column), c)
+            store(out, (m, column), d)
