@@ -102,10 +102,8 @@ def _saddle(
         weights = weights[:, None] * chances
         force, curvature, paid = pull(y, output, response)
         lean = channel.score(y, teacher[:, None], left)[1]
-        if isinstance(channel, Linear):
-            lean_force = curvature  # Exact, where the sum would cancel as the noise vanishes.
-        else:
-            lean_force = lean * force
+        # For a linear teacher the sum is known, and would lose its digits as the noise vanishes.
+        lean_force = curvature if isinstance(channel, Linear) else lean * force
         updated = [np.sum(weights * term) for term in (lean_force, force**2, curvature)]
         error = np.sum(weights * (ndtr(-1e12 * y * unit[:, None]) if signs else (y - output) ** 2))
         instability = alpha * np.sum(weights * curvature**2) * nonzero * scale**2

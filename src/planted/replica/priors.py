@@ -260,7 +260,7 @@ def gaussian_posterior(mean: Any, variance: Any, seen: np.ndarray, noise: Any) -
     """Like `Prior.posterior`, for Gaussians whose means and variances broadcast with `seen`."""
     total, offset = variance + noise, seen - mean
     log_evidence = offset**2 * (-0.5 / total) - np.log(2 * np.pi * total) / 2
-    remaining = np.broadcast_to(variance * noise / total, offset.shape)
+    remaining = np.broadcast_to(variance * noise / total, log_evidence.shape)
     return log_evidence, mean + offset * (variance / total), remaining
 
 

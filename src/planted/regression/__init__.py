@@ -1,0 +1,8 @@
+"""Regression on a table: a sparse fit with error bars, and the error that more rows would give.
+
+The public names are listed in ``__init__.pyi`` and load on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

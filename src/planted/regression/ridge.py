@@ -1,0 +1,54 @@
+"""Kernel ridge regression on a pilot table, for every width and ridge at once.
+
+One eigendecomposition for each width gives the exact leave-one-out error at all ridges. It also
+gives the two numbers that replica theory needs to carry that error to another sample size: the
+degrees of freedom df₁ = Σ l / (l + κ) and df₂ = Σ (l / (l + κ))² of the population's spectrum,
+which the pilot's own eigenvalues would badly understate.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+WIDTHS = 2.0 ** np.arange(-2, 8, 1.5)
+"""The kernel is exp(-d² / width), with squared distances d² scaled to a mean of 1."""
+RIDGES = np.geomspace(1e-7, 1e3, 31)
+
+
+@dataclass(frozen=True)
+class Fits:
+    """A row for each pair of width and ridge."""
+
+    losses: np.ndarray
+    """Each sample's squared leave-one-out error, shape (fits, samples)."""
+    df1: np.ndarray
+    df2: np.ndarray
+
+
+def squared_distances(X: np.ndarray) -> np.ndarray:
+    """Between all rows, with each column standardised, and scaled to a mean of 1."""
+    X = X[:, np.ptp(X, axis=0) > 0]
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    sizes = np.sum(X**2, axis=1)
+    return np.maximum(sizes[:, None] + sizes - 2 * X @ X.T, 0) / max(2 * X.shape[1], 1)
+
+
+def fit_all(distances: np.ndarray, Y: np.ndarray) -> Fits:
+    """Fit Y, of shape (samples, outputs), with an unpenalised intercept."""
+    count = len(Y)
+    losses, first, second = [], [], []
+    for width in WIDTHS:
+        values, basis = eigh(np.exp(-distances / width), driver="evd", check_finite=False)
+        gains = 1 / (np.maximum(values, 0) + RIDGES[:, None])
+        ones = basis.sum(axis=0)
+        constant, total = (gains * ones) @ basis.T, gains @ ones**2
+        diagonal = gains @ (basis**2).T - constant**2 / total[:, None]
+        squares = 0.0
+        for y in Y.T:
+            dual = (gains * (y @ basis)) @ basis.T - constant * (constant @ y / total)[:, None]
+            squares = squares + (dual / diagonal) ** 2
+        losses.append(squares)
+        first.append(count * (1 - RIDGES * gains.mean(axis=1)))
+        second.append(count * (1 - gains.mean(axis=1) ** 2 / np.mean(gains**2, axis=1)))
+    return Fits(np.concatenate(losses), np.concatenate(first), np.concatenate(second))
