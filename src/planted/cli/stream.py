@@ -1,0 +1,95 @@
+"""``planted stream``: update a model's posterior as rows arrive."""
+
+import itertools
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from cyclopts import Parameter
+
+from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
+from planted.core import progress
+from planted.core.errors import PlantedError, check_count
+from planted.files.table import read_table
+from planted.flow import streaming
+
+_FIRST_LINES = 100
+_INPUT = "standard input"
+
+
+@keywords_of(streaming.stream, without=("watch",))
+def stream(
+    file: Annotated[str, Parameter(allow_leading_hyphen=True)] = "-",
+    /,
+    *,
+    output: Output = None,
+    overwrite: Overwrite = False,
+    features: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    predict: Path | None = None,
+    every: int | None = None,
+    **options: Any,
+) -> None:
+    """Update the posterior of a linear, logistic, Poisson or local-level model as rows arrive.
+
+    Parameters
+    ----------
+    file
+        A table. Without one, or with -, standard input.
+    features
+        The columns that explain the target. By default, all others that can.
+    predict
+        A table of further rows to predict by the regression.
+    every
+        Follow standard input in constant memory, and print the estimate after every so many rows.
+    """
+    check_count("every", every)
+    piped = file == "-"
+    if piped and sys.stdin.isatty():
+        raise PlantedError("Name a table, or pipe one in.")
+    if every and not piped:
+        raise PlantedError(f"--every follows standard input. Use: planted stream ... < {file}")
+    if piped and options.get("replay") is None:
+        options["replay"] = False
+
+    def work() -> streaming.Stream:
+        new = read_table(predict) if predict else None
+        table = _pieces(every) if every else read_table(file)
+        watch = progress.say if every else None
+        with naming(_INPUT if piped else file):
+            return streaming.stream(table, features=features, predict=new, watch=watch, **options)
+
+    run(work, output, overwrite, None if piped else Path(file), predict)
+
+
+def _pieces(every: int) -> Iterator[pd.DataFrame]:
+    """Standard input as tables, each read under the first one's heading. Ctrl-C ends the input."""
+    lines = _lines()
+    heading: list[bytes] = []
+    layout: dict[str, Any] = {}
+    done = 0
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows")
+        while new := list(itertools.islice(lines, every if done else max(every, _FIRST_LINES) + 1)):
+            offset, done = done - len(heading), done + len(new)
+            if not any(line.strip(b",; \t\r\n") for line in new):
+                continue
+            path.write_bytes(b"".join(heading + new))
+            try:
+                table = read_table(path, **layout)
+            except PlantedError as error:
+                where = f"counting from line {offset + 1:,}"
+                raise PlantedError(str(error).replace(str(path), where)) from error
+            if not layout:
+                heading = new[: table.index[0] - 1]
+                layout = {key: table.attrs[key] for key in ("header", "decimal")}
+            yield table.set_axis(table.index + offset)
+
+
+def _lines() -> Iterator[bytes]:
+    try:
+        yield from iter(sys.stdin.buffer.readline, b"")
+    except KeyboardInterrupt:
+        return
