@@ -1,0 +1,101 @@
+"""Read a network from any of the usual files. The ending of the name gives the format."""
+
+import io
+import re
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from planted.core.errors import PlantedError, reading
+from planted.files.graph_model import Graph, as_graph, id_index, whole_if_exact
+from planted.files.graph_pajek import parse_pajek
+from planted.files.matrix import MATRIX_SUFFIXES, read_matrix, suffix
+from planted.files.table import read_table
+from planted.files.text import read_bytes, read_text
+
+__all__ = ["Graph", "as_graph", "read_graph"]
+
+_LONG_FILE = 1_000_000
+
+
+def read_graph(path: str | PathLike[str], *, header: bool | None = None) -> Graph:
+    """Read an edge list, GML, GraphML, Pajek, or an adjacency matrix.
+
+    Parameters
+    ----------
+    path : path
+        ``.gml``, ``.graphml``, ``.net``, ``.mtx``, ``.npy`` or ``.npz``. Anything else is a table:
+        either a row for each edge, or a square matrix. Text may be gzipped.
+    header : bool, optional
+        Whether a table's first row names its columns.
+
+    Returns
+    -------
+    Graph
+        Ids stay as typed, and are whole numbers only where all are plainly so. In GML and Pajek
+        they are the labels, if every node has its own; in a matrix, row numbers from 0.
+    """
+    ending = suffix(path)
+    try:
+        if ending == ".gml":
+            return _from_networkx(_read_gml(path))
+        if ending in (".graphml", ".xml"):
+            return _from_networkx(_read_graphml(path))
+        if ending in (".net", ".paj", ".pajek"):
+            return parse_pajek(read_text(path))
+        if ending in MATRIX_SUFFIXES:
+            return as_graph(read_matrix(path))
+        return as_graph(_read_edges(path, header))
+    except PlantedError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise PlantedError(f"{path}: {error}") from error
+
+
+def _from_networkx(network: Any) -> Graph:
+    graph = as_graph(network)
+    return replace(graph, nodes=whole_if_exact(graph.nodes))
+
+
+def _read_gml(path: str | PathLike[str]) -> Any:
+    import networkx
+
+    # Many files repeat edges without declaring it, which networkx refuses.
+    text = re.sub(r"(?m)^\s*multigraph\s+\d", "", read_text(path))
+    text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1)
+    with reading(path, "GML"):
+        network = networkx.parse_gml(text, label=None)
+        for *_, attributes in network.edges(data=True):
+            if isinstance(attributes.get("value"), int | float):
+                attributes.setdefault("weight", attributes["value"])
+        labels = dict(network.nodes(data="label"))
+        distinct = id_index(labels.values()).dropna().nunique() == len(labels)
+        return networkx.relabel_nodes(network, labels) if distinct else network
+
+
+def _read_graphml(path: str | PathLike[str]) -> Any:
+    import networkx
+
+    content = read_bytes(path)
+    with reading(path, "GraphML"):
+        return networkx.read_graphml(io.BytesIO(content))
+
+
+def _read_edges(path: str | PathLike[str], header: bool | None) -> pd.DataFrame:
+    """Ids are read as text, except in a long file of plain whole numbers: that is far cheaper."""
+    if suffix(path) != ".xlsx" and Path(path).is_file() and Path(path).stat().st_size > _LONG_FILE:
+        content = read_bytes(path)
+        start = re.match(rb"(?:[#%].*\n)*", content)
+        padded = re.compile(rb"0(?<![\d.]0)(?<![eE][-+]0)\d").search(
+            content, start.end() if start else 0
+        )
+        plain = not padded and b"\0" not in content and not re.search(rb"\+(?<![eE]\+)\d", content)
+        del content, start, padded
+        if plain:
+            table = read_table(path, header=header)
+            if all(dtype.kind == "i" for dtype in table.dtypes[:2]):
+                return table
+    return read_table(path, header=header, text=True)

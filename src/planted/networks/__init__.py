@@ -1,0 +1,5 @@
+"""Communities in networks: whether there are any, which they are, and the limits of finding them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,115 @@
+"""Fit a block model by belief propagation, learning its rates as the messages settle (EM).
+
+Nodes i and j, in groups r and s, are linked at the rate θᵢ θⱼ ω[r, s]. With degree correction θ
+is the node's degree, so that groups differ only in whom they link to; without it θ is 1.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from planted.networks.features import Features
+from planted.propagation import Links, Propagation
+
+MOST_SWEEPS = 400
+_TOLERANCE = 2e-4
+_UNDAMPED_SWEEPS = 30
+
+Form = Literal["full", "within", "equal"]
+"""A rate for each pair of groups; one for each group and one between all; or just two rates,
+with groups that are equally likely."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that is known before any fit."""
+
+    links: Links
+    features: Features | None = None
+    labels: np.ndarray | None = None
+    """(nodes,): the group of each node where it is known, and −1 elsewhere."""
+    corrected: bool = True
+
+    @property
+    def exposure(self) -> np.ndarray:
+        """θ, with a mean of 1."""
+        if self.corrected and self.links.edges:
+            return self.links.degrees * (self.links.nodes / (2 * self.links.edges))
+        return np.ones(self.links.nodes)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A block model and the beliefs under it."""
+
+    beliefs: np.ndarray
+    """(nodes, groups) float32."""
+    contrast: np.ndarray
+    """(groups, groups): ω, as a multiple of the rate without groups."""
+    form: Form
+    gain: float
+    """The log-likelihood ratio to one group, less the BIC cost of the parameters."""
+    converged: bool
+
+    @property
+    def groups(self) -> int:
+        return self.beliefs.shape[1]
+
+    @property
+    def used(self) -> np.ndarray:
+        """The groups that some node most likely belongs to."""
+        return np.flatnonzero(np.bincount(self.beliefs.argmax(axis=1)))
+
+
+def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEEPS) -> Fit:
+    """Run EM from the beliefs `start`, until they settle or for at most `sweeps` steps."""
+    links, groups = problem.links, start.shape[1]
+    known = _known(problem.labels, groups)
+    state = Propagation(links, start, exposure=problem.exposure)
+    pairs = state.beliefs.T.astype(float) @ (links.matrix() @ state.beliefs)
+    sizes = np.ones(links.nodes) @ state.beliefs
+    model = problem.features.model() if problem.features else None
+    base = 2 * links.edges / links.nodes**2
+    for step in range(sweeps):
+        contrast = _contrast(pairs, base * np.outer(state.mass, state.mass), form)
+        shares = np.ones(groups) if form == "equal" else sizes + 1
+        fields = known if model is None else model(state.beliefs) + (0 if known is None else known)
+        sweep = state.sweep(
+            contrast,
+            bias=np.log(shares / shares.sum()),
+            fields=fields,
+            rates=base * contrast,
+            damping=0.3 if step > _UNDAMPED_SWEEPS else 0.0,
+            one_between=form != "full",
+        )
+        pairs, sizes = sweep.pairs[0], sweep.sizes
+        if converged := sweep.change < _TOLERANCE:
+            break
+    rates = {"full": groups * (groups - 1) / 2, "within": groups, "equal": 1}[form]
+    width = problem.features.scores.shape[1] if problem.features else 0
+    cost = rates * math.log(1 + links.edges) + (groups - 1) * (1 + width) * math.log(links.nodes)
+    return Fit(
+        state.beliefs, contrast, form, sweep.log_evidence + links.edges - cost / 2, converged
+    )
+
+
+def _known(labels: np.ndarray | None, groups: int) -> np.ndarray | None:
+    if labels is None:
+        return None
+    allowed = (labels[:, None] < 0) | (labels[:, None] == np.arange(groups))
+    return np.where(allowed, np.float32(0), np.float32(-np.inf))
+
+
+def _contrast(pairs: np.ndarray, expected: np.ndarray, form: Form) -> np.ndarray:
+    """Observed over expected links. Half a link is added to both, so no rate is ever zero."""
+    contrast = (pairs + 0.5) / (expected + 0.5)
+    if form == "full":
+        return contrast
+    within, expected_within = np.trace(pairs), np.trace(expected)
+    between = max(expected.sum() - within, 0)
+    simple = np.full(pairs.shape, (between + 0.5) / (expected.sum() - expected_within + 0.5))
+    pooled = (within + 0.5) / (expected_within + 0.5)
+    np.fill_diagonal(simple, pooled if form == "equal" else np.diag(contrast))
+    return simple

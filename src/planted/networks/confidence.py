@@ -1,0 +1,79 @@
+"""Make the probabilities honest where the block model is not the whole truth.
+
+Belief propagation counts each neighbour as fresh evidence. That is right on a graph drawn from
+the model, and its beliefs are then calibrated. Real graphs have triangles and finer groups, which
+repeat the same evidence, and the beliefs run to 0 and 1. There the fit is repeated on parts of
+the edges, each from a new start, and a node's probabilities are its average over those fits.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from planted.core.threads import thread_map
+from planted.networks import starts
+from planted.networks.blocks import Fit, Problem, fit
+from planted.networks.spectrum import Spectrum, branching
+
+_KEPT = 0.7
+_REFITS, _SWEEPS = 16, 10
+_WORK = 10_000_000
+"""Edges times groups, over all refits; a large graph gets fewer of them."""
+_WEDGES = 20_000
+
+
+def misfits(problem: Problem, spectrum: Spectrum, found: Fit, random: np.random.Generator) -> bool:
+    """Whether the data show more than the fitted model can produce."""
+    finer = (np.abs(spectrum.strengths) > 1.05).sum() >= found.groups
+    counts = problem.features is not None and problem.features.counts
+    return bool(finer or counts or _too_many_triangles(problem, found, random))
+
+
+def _too_many_triangles(problem: Problem, found: Fit, random: np.random.Generator) -> bool:
+    links, degrees = problem.links, problem.links.degrees
+    if not links.edges:
+        return False
+    slots = random.integers(2 * links.edges, size=_WEDGES)
+    first, middle = links.neighbours[links.reverse[slots]], links.neighbours[slots]
+    last = links.neighbours[links.starts[middle] + random.integers(degrees[middle])]
+    on_an_edge = np.mean(links.matrix()[first, last] * degrees[middle])
+    growth = branching(degrees) * found.contrast * (degrees @ found.beliefs) / (2 * links.edges)
+    expected = np.trace(np.linalg.matrix_power(growth, 3)) / (2 * links.edges)
+    return on_an_edge > 1.1 * expected + 0.1
+
+
+def resampled(
+    problem: Problem, spectrum: Spectrum, found: Fit, random: np.random.Generator
+) -> np.ndarray:
+    """Probabilities from refits on parts of the edges. Each node keeps its most likely group."""
+    groups, links = found.groups, problem.links
+    placings = starts.embeddings(problem, spectrum, groups, random)
+
+    sign = 1 if np.diag(found.contrast).mean() > 1 else -1
+    count = int(np.clip(_WORK // (1 + links.edges * groups), 2, _REFITS))
+    seeds = random.spawn(count)
+
+    def refit(number: int) -> np.ndarray:
+        own = seeds[number]
+        part = replace(problem, links=links.subgraph(own.random(links.edges) < _KEPT))
+        if problem.labels is not None:
+            return fit(part, starts.from_labels(part, groups, sign), found.form, _SWEEPS).beliefs
+        points = placings[number % len(placings)]
+        if points.shape[1] >= 2 * groups:  # Components of features: these are resampled too.
+            points = points * (own.random(points.shape[1]) < _KEPT)
+        start = starts.guess(points, groups, None, own, quick=True)
+        beliefs = fit(part, start, found.form, _SWEEPS).beliefs
+        return beliefs[:, starts.matching(found.beliefs, beliefs)]
+
+    average = (found.beliefs + sum(thread_map(refit, range(count)))) / (count + 1)
+    return _keeping_order(found.beliefs, average)
+
+
+def _keeping_order(beliefs: np.ndarray, average: np.ndarray) -> np.ndarray:
+    """Where the refits favour other groups, level those with the fitted one."""
+    rows, chosen = np.arange(len(beliefs)), beliefs.argmax(axis=1)
+    rivals = average >= average[rows, chosen, None]
+    level = (average * rivals).sum(axis=1, keepdims=True) / rivals.sum(axis=1, keepdims=True)
+    levelled = np.where(rivals, level, average)
+    levelled[rows, chosen] += 1e-4
+    return (levelled / levelled.sum(axis=1, keepdims=True)).astype(np.float32)

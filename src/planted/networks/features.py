@@ -1,0 +1,168 @@
+"""What the nodes' features say about their groups.
+
+Where groups show plainly in the features, the leading principal components hold them, and each
+group is a Gaussian cloud there. Where the features are many and look like pure noise, the signal
+is spread over all components and cutting any loses it. Then the groups' centres are inferred
+from the whole matrix by approximate message passing (AMP), which takes each node's own pull on
+the centres out of what the centres say about that node.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from planted.core.errors import PlantedError
+
+Fields = Callable[[np.ndarray], np.ndarray]
+"""From (nodes, groups) beliefs to each node's log-likelihood of being in each group."""
+
+_COMPONENTS = 32
+_RIDGE = 0.1
+"""The clouds' shape is drawn this far toward that of all nodes, so none collapses to a point."""
+_COUNTS_WEIGHT = 0.6
+"""Components of counts have heavy tails, so a Gaussian overstates their evidence."""
+_PLAIN = 2.0
+"""A component shows plainly when it has this many times the variance that noise can reach."""
+
+
+@dataclass(frozen=True)
+class Features:
+    """Features, ready for inference.
+
+    Attributes
+    ----------
+    scores : (nodes, components) array
+        The leading principal components, each with a mean square of 1.
+    spreads : (components,) array
+        Their standard deviations, as a multiple of the most that independent features reach.
+    faint : (nodes, features) float32 or None
+        All the standardised features, if no component shows plainly.
+    counts : bool
+        Whether they were sparse counts, which Gaussian clouds describe only roughly.
+    present : (nodes,) bool
+        Which nodes have any features.
+    """
+
+    scores: np.ndarray
+    spreads: np.ndarray
+    faint: np.ndarray | None
+    counts: bool
+    present: np.ndarray
+
+    @property
+    def spikes(self) -> int:
+        """How many components stand clear of the noise."""
+        return int((self.spreads > 1 + len(self.scores) ** (-2 / 3)).sum())
+
+    def model(self) -> Fields:
+        """A fresh model of the features, to be called once for each step of EM."""
+        if self.faint is not None:
+            return _Centres(self.faint)
+        weights = (_COUNTS_WEIGHT if self.counts else 1.0) * self.present[:, None]
+        return lambda beliefs: weights * _clouds(self.scores, beliefs)
+
+
+def prepare(values: np.ndarray | sparse.csr_array, random: np.random.Generator) -> Features:
+    """Scale the features and find their components. A row of NaN is a node without features."""
+    nodes = values.shape[0]
+    data = values.data if sparse.issparse(values) else values
+    counts = not (data < 0).any() and (data > 0).sum() < 0.2 * math.prod(values.shape)
+    present = np.ones(nodes, bool) if sparse.issparse(values) else ~np.isnan(values).all(axis=1)
+    if counts and values.shape[1] > _COMPONENTS:
+        matrix = _tf_idf(sparse.csr_array(values, dtype=np.float32))
+        present = matrix.sum(axis=1) > 0
+        mean = matrix.mean(axis=0)
+        variances = (matrix * matrix).mean(axis=0) - mean**2
+    else:
+        matrix = _standardised(values.toarray() if isinstance(values, sparse.sparray) else values)
+        mean, variances = np.zeros(matrix.shape[1], np.float32), np.ones(matrix.shape[1])
+    if not variances.sum() > 1e-9:
+        raise PlantedError("The features are the same for every node. Leave them out.")
+    left, singular = _components(matrix, mean, random)
+    edge = math.sqrt(variances.sum()) + math.sqrt(nodes * variances.max())
+    spreads = singular / edge
+    wide = matrix.shape[1] > _COMPONENTS and not sparse.issparse(matrix)
+    faint = matrix if wide and spreads[0] ** 2 < _PLAIN else None
+    return Features(left * math.sqrt(nodes), spreads, faint, sparse.issparse(matrix), present)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    """Columns that vary, with mean 0 and variance 1. A gap takes the column's mean."""
+    varying = np.fmax.reduce(values) > np.fmin.reduce(values)
+    matrix = values[:, varying].astype(np.result_type(values, np.float32), copy=False)
+    matrix -= np.nanmean(matrix, axis=0)
+    matrix[np.isnan(matrix)] = 0
+    matrix /= matrix.std(axis=0)
+    return np.ascontiguousarray(matrix, np.float32)
+
+
+def _tf_idf(counts: sparse.csr_array) -> sparse.csr_array:
+    """Weigh rare words up and give each row unit length, as is usual for sparse counts."""
+    counts = counts.copy()
+    counts.data[np.isnan(counts.data)] = 0
+    used = (counts > 0).sum(axis=0)
+    weighted = counts * (1 + np.log((1 + counts.shape[0]) / (1 + used)))
+    lengths = np.sqrt((weighted * weighted).sum(axis=1))
+    return (weighted / np.where(lengths, lengths, 1)[:, None]).tocsr().astype(np.float32)
+
+
+def _components(
+    matrix: np.ndarray | sparse.csr_array, mean: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The leading left singular vectors and values of ``matrix - mean``, by subspace iteration."""
+    width = min(2 * _COMPONENTS, *matrix.shape)
+    right = random.standard_normal((matrix.shape[1], width), np.float32)
+    for _ in range(1 if width == matrix.shape[1] else 8):
+        left = linalg.qr(matrix @ right - mean @ right, mode="economic")[0]
+        right = matrix.T @ left - np.outer(mean, left.sum(axis=0))
+    _, singular, rotation = linalg.svd(right, full_matrices=False)
+    kept = min(_COMPONENTS, int((singular > 1e-3 * singular[0]).sum()))
+    return (left @ rotation[:kept].T).astype(float), singular[:kept].astype(float)
+
+
+def _clouds(scores: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
+    """Gaussian clouds with their own centres and one shape, against a single cloud for all."""
+    nodes, width = scores.shape
+    beliefs = beliefs.astype(float)
+    sizes = beliefs.sum(axis=0) + 1
+    centres = beliefs.T @ scores / sizes[:, None]
+    shape = np.eye(width) - (centres.T * sizes) @ centres / nodes
+    shape = (1 - _RIDGE) * shape + _RIDGE * np.eye(width)
+    pull = linalg.solve(shape, centres.T, assume_a="pos")
+    shared = np.trace(linalg.inv(shape)) - width + np.linalg.slogdet(shape)[1]
+    return scores @ pull - (np.sum(centres.T * pull, axis=0) + shared) / 2
+
+
+class _Centres:
+    """AMP for features that are their group's centre plus unit noise.
+
+    Each feature's centres have a Gaussian prior, whose covariance is learned by EM.
+    """
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix = matrix
+        self.centres: np.ndarray | None = None
+        self.prior = np.empty(0)
+
+    def __call__(self, beliefs: np.ndarray) -> np.ndarray:
+        nodes, width = self.matrix.shape
+        groups = beliefs.shape[1]
+        sizes = beliefs.sum(axis=0, dtype=float)
+        centred = beliefs - sizes / nodes
+        sums = (self.matrix.T @ centred.astype(np.float32)).astype(float)
+        if self.centres is None:  # Begin with a signal that would just be detectable alone.
+            self.prior = groups / math.sqrt(nodes * width) * (np.eye(groups) - 1 / groups)
+        else:
+            sums -= self.centres @ (np.diag(sizes) - beliefs.T.astype(float) @ beliefs)
+        precision = centred.T @ centred
+        doubt = linalg.solve(np.eye(groups) + self.prior @ precision, self.prior)
+        centres = sums @ doubt
+        self.centres = centres
+        self.prior = centres.T @ centres / width + doubt
+        # The columns were centred on all nodes, which moves each centre by their weighted mean.
+        shifted = centres - (centres @ sizes / nodes)[:, None]
+        echo = width * centred @ doubt
+        return self.matrix @ centres.astype(np.float32) - echo - (shifted**2).sum(axis=0) / 2

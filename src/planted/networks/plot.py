@@ -1,0 +1,95 @@
+"""Pictures of a partition."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from planted.core.report import COLORS, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from planted.networks.result import Communities
+
+MOST_DRAWN = 400
+_MOST_NAMED = 60
+_PIXELS = 200
+
+
+def adjacency(axes: "Axes", result: "Communities") -> None:
+    """The density of links, with the nodes in order of group, confidence and degree."""
+    table, assigned = result.table, result.probabilities.argmax(axis=1)
+    nodes = len(table)
+    place = np.empty(nodes, int)
+    place[np.lexsort((-table["degree"], -table["confidence"].round(2), assigned))] = range(nodes)
+    pixels = min(nodes, _PIXELS)
+    rows, columns = (place[result.edges] * pixels // nodes).T
+    image = np.bincount(rows * pixels + columns, minlength=pixels**2).reshape(pixels, pixels)
+    image = image + image.T
+    darkest = np.quantile(image[image > 0], 0.95) if image.any() else 1
+    axes.imshow(image, "Greys", vmin=0, vmax=darkest, extent=(0, nodes, nodes, 0))
+    if len(result.names) <= _MOST_NAMED:
+        borders = np.cumsum(np.bincount(assigned))[:-1]
+        for lines in axes.hlines, axes.vlines:
+            lines(borders, 0, nodes, color=COLORS[1], linewidth=0.5)
+    axes.set(title="Ordered adjacency", xlabel="node", ylabel="node")
+    axes.spines[:].set_visible(True)
+
+
+def alone(result: "Communities", figure: "Figure") -> None:
+    """The adjacency, as a whole figure."""
+    adjacency(figure.subplots(), result)
+
+
+def block_matrix(axes: "Axes", result: "Communities") -> None:
+    """Links between groups, over the number that their degrees predict."""
+    stubs = result.blocks + np.diag(np.diag(result.blocks))
+    totals = stubs.sum(axis=1)
+    expected = np.outer(totals, totals) / max(totals.sum(), 1)
+    ratio = np.divide(stubs, expected, out=np.full(stubs.shape, np.nan), where=expected > 0)
+    shade = np.log2(ratio.clip(min=2**-4))
+    image = axes.imshow(shade, "RdBu_r", vmin=-4, vmax=4)
+    bar = axes.figure.colorbar(image, ax=axes, shrink=0.8, label="links / expected")
+    bar.set_ticks([-4, -2, 0, 2, 4], labels=["1/16", "1/4", "1", "4", "16"])
+    if len(ratio) <= 16:
+        names = [literal(name)[:14] for name in result.names]
+        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
+        axes.set_yticks(range(len(names)), names)
+    if len(ratio) <= 8:
+        for row, column in np.argwhere(expected > 0):
+            color = "white" if abs(shade[row, column]) > 2.4 else "black"
+            text = f"{ratio[row, column]:.2f}"
+            axes.text(column, row, text, ha="center", va="center", color=color, size="small")
+    axes.set(title="Block matrix", xlabel="group", ylabel="group")
+
+
+def network(result: "Communities", figure: "Figure") -> None:
+    """A spring drawing. It knows nothing of the groups, so it is a check on them."""
+    import networkx
+    from matplotlib import collections, colormaps, colors
+
+    table, groups = result.table, len(result.names)
+    graph = networkx.Graph(result.edges.tolist() or [(0, 0)])
+    placed = networkx.spring_layout(graph, seed=0, iterations=100)
+    points = np.empty((len(table), 2))
+    points[list(placed)] = list(placed.values())
+    lone = np.setdiff1d(np.arange(len(table)), list(placed))
+    points[lone] = np.column_stack([np.linspace(-1, 1, len(lone)), np.full(len(lone), -1.1)])
+
+    palette = colors.to_rgba_array(COLORS)
+    if groups > len(palette):
+        palette = colormaps["turbo"](np.linspace(0.03, 0.97, groups))
+    edge = palette[result.probabilities.argmax(axis=1)]
+    depth = table["confidence"].to_numpy()[:, None] ** 2
+    area = (4000 / len(table)) ** 0.9 * (0.4 + table["degree"] / (1 + table["degree"].mean()))
+    axes = figure.subplots()
+    lines = collections.LineCollection(points[result.edges].tolist(), color="0.8", linewidth=0.5)
+    axes.add_collection(lines)
+    axes.scatter(*points.T, area.clip(max=500), depth * edge + 1 - depth, edgecolors=edge, zorder=3)
+    if len(table) <= _MOST_NAMED:
+        for node, point in zip(table["node"], points, strict=True):
+            axes.annotate(
+                literal(node)[:20], point, (7, 5), textcoords="offset points", size="x-small"
+            )
+    axes.set_axis_off()

@@ -1,0 +1,125 @@
+"""What `communities` returns."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from planted.core.report import Section
+from planted.core.result import Result
+from planted.networks import plot
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DOUBTFUL = 0.8
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Communities(Result):
+    """The groups in a network.
+
+    Attributes
+    ----------
+    table : DataFrame
+        ``node``, its most likely ``group``, the ``confidence`` that this is right, and ``degree``.
+    summary : dict
+        ``found``, ``p_value`` and ``groups``; how the model was fitted; and ``notes`` on anything
+        in the input that was changed or left out.
+    probabilities : (nodes, groups) array
+        Rows follow the table, and columns follow `names`.
+    names : list
+        The groups: 0, 1, ... from the largest, or the labels that were given.
+    blocks : (groups, groups) array
+        The number of links within each group and between each pair.
+    edges : (edges, 2) array
+        Links, as rows of the table. Of a large graph, a sample for the pictures.
+    """
+
+    kind = "networks.Communities"
+    title = "Communities"
+
+    probabilities: np.ndarray
+    names: list[Any]
+    blocks: np.ndarray
+    edges: np.ndarray
+
+    def describe(self) -> list[str]:
+        summary, groups = self.summary, len(self.names)
+        size = f"{summary['nodes']:,} nodes and {summary['edges']:,} links"
+        p_value = f"p = {summary['p_value']:.2g}"
+        if summary["found"]:
+            lines = [f"Found structure beyond the degrees in {size} ({p_value})."]
+        else:
+            lines = [f"Nothing found: {size} show no structure beyond their degrees ({p_value})."]
+        if groups > 1:
+            sizes = self.table["group"].value_counts()
+            listed = ", ".join(f"{count:,}" for count in sizes[:6]) + ", ..." * (len(sizes) > 6)
+            lines.append(
+                f"{groups} groups{'' if summary['found'] else ', as asked'}, of {listed} nodes. "
+                f"The mean confidence is {summary['mean_confidence']:.2f}."
+            )
+            if len(sizes) < groups:
+                lines.append(f"No node is most likely in {groups - len(sizes)} of the groups.")
+            if not summary["converged"] and summary["found"]:
+                lines.append("The fit had not settled when it stopped. Try fewer groups.")
+        return lines + summary["notes"]
+
+    def draw(self, figure: "Figure") -> None:
+        left, right = figure.subplots(1, 2)
+        plot.adjacency(left, self)
+        plot.block_matrix(right, self)
+
+    def sections(self) -> list[Section]:
+        if len(self.names) == 1:
+            text = "Nodes are in order of degree. Hubs link more, but no blocks should show."
+            sections = [Section("The links", text, partial(plot.alone, self))]
+        else:
+            text = (
+                "Left: the links, with nodes in order of group and then of confidence. Right: the "
+                "links between groups, as a multiple of what the degrees alone predict. Any "
+                "partition that is fitted to a graph shows blocks; the p-value says if they are real."
+            )
+            sections = [Section("Ordered adjacency and block matrix", text, self.draw)]
+        if len(self.table) <= plot.MOST_DRAWN:
+            text = "Colour shows the group, paleness the doubt, and size the degree."
+            sections.append(Section("The network", text, partial(plot.network, self), (9, 6)))
+        if len(self.names) > 1:
+            sections += [Section("The groups", table=self.group_table()), self._doubts()]
+        return sections
+
+    def group_table(self) -> pd.DataFrame:
+        """For each group: its size, mean confidence and degree, and its links' share inside it."""
+        assigned, groups = self.probabilities.argmax(axis=1), len(self.names)
+        sizes = np.bincount(assigned, minlength=groups)
+        table = pd.DataFrame({"group": self.names, "nodes": sizes})
+        for name in "confidence", "degree":
+            table[f"mean {name}"] = np.bincount(assigned, self.table[name], groups) / table["nodes"]
+        table["share of links inside"] = np.diag(self.blocks) / pd.Series(self.blocks.sum(axis=1))
+        return table
+
+    def doubtful(self) -> pd.DataFrame:
+        """The nodes with a confidence under 0.8, least sure first, and their next best group."""
+        rows = np.flatnonzero(self.table["confidence"] < _DOUBTFUL)
+        others = self.probabilities[rows]
+        others[np.arange(len(rows)), others.argmax(axis=1)] = -1
+        table = self.table.iloc[rows].assign(
+            next_group=pd.Series(self.names).to_numpy()[others.argmax(axis=1)],
+            next_probability=others.max(axis=1).astype(float),
+        )
+        return table.sort_values("confidence", kind="stable")
+
+    def _doubts(self) -> Section:
+        doubtful = self.doubtful()
+        linked = doubtful[doubtful["degree"] > 0]
+        source = {
+            "posterior": "the posterior of the block model",
+            "resampling": "the agreement of refits on parts of the edges, since the graph is more "
+            "intricate than a block model",
+        }[self.summary["confidence_from"]]
+        text = f"Confidence is {source}. It is under {_DOUBTFUL} for {len(doubtful):,} nodes"
+        if unlinked := len(doubtful) - len(linked):
+            text += f", of which {unlinked:,} have no links and are not listed"
+        return Section("Doubtful nodes", text + ".", table=linked if len(linked) else None)

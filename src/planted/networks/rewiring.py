@@ -1,0 +1,95 @@
+"""Random graphs with the same degrees, drawn so that a p-value is exact.
+
+Swapping the ends of two edges keeps every degree. Refusing swaps that would make a loop or a
+double edge gives a reversible chain whose law is uniform on the simple graphs with these degrees.
+The observed graph is put at a random place in one run of that chain, which is then extended both
+ways. With nothing beyond the degrees, its rank among the run's graphs is uniform, however slowly
+the chain mixes (the serial test of Besag and Clifford).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from planted.core.jit import kernel
+from planted.propagation import Links
+from planted.propagation.memory import inlined, prefetch
+
+
+def rewired(
+    links: Links,
+    movable: np.ndarray,
+    vectors: np.ndarray,
+    *,
+    samples: int,
+    swaps: int,
+    random: np.random.Generator,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the observed graph, then `samples` rewired ones, each `swaps` attempts from the last.
+
+    Only the edges listed in `movable` move. Each graph comes as its `neighbours`, valid until the
+    next is drawn, and the change since the observed graph in Σ_edges vᵢvⱼ for each column v of
+    `vectors`.
+    """
+    slots = np.concatenate([links.forward[movable], links.reverse[links.forward[movable]]])
+    vectors = np.ascontiguousarray(vectors, np.float32)
+    yield links.neighbours, np.zeros(vectors.shape[1])
+    before = random.integers(samples + 1)
+    for length in before, samples - before:
+        neighbours, reverse = links.neighbours.copy(), links.reverse.copy()
+        sums = np.zeros(vectors.shape[1])
+        for _ in range(length):
+            chosen = slots[random.integers(len(slots), size=(swaps, 2), dtype=np.uint32)]
+            _swap(links.starts, neighbours, reverse, chosen, vectors, sums)
+            yield neighbours, sums.copy()
+
+
+@kernel
+def _swap(
+    starts: np.ndarray,
+    neighbours: np.ndarray,
+    reverse: np.ndarray,
+    chosen: np.ndarray,
+    vectors: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """For each pair of slots, a→b and c→d, try to link a to c and b to d instead."""
+    for attempt in range(len(chosen)):
+        for side in range(2):
+            _look_ahead(neighbours, reverse, chosen, attempt, side)
+        at_a, at_c = chosen[attempt, 0], chosen[attempt, 1]
+        at_b, at_d = reverse[at_a], reverse[at_c]
+        a, b, c, d = neighbours[at_b], neighbours[at_a], neighbours[at_d], neighbours[at_c]
+        if (
+            a == c
+            or b == d
+            or _linked(starts, neighbours, a, c)
+            or _linked(starts, neighbours, b, d)
+        ):
+            continue
+        neighbours[at_a], neighbours[at_c], neighbours[at_b], neighbours[at_d] = c, a, d, b
+        reverse[at_a], reverse[at_c], reverse[at_b], reverse[at_d] = at_c, at_a, at_d, at_b
+        for k in range(len(sums)):
+            sums[k] += (vectors[a, k] - vectors[d, k]) * (vectors[c, k] - vectors[b, k])
+
+
+@inlined
+def _look_ahead(
+    neighbours: np.ndarray, reverse: np.ndarray, chosen: np.ndarray, attempt: int, side: int
+) -> None:
+    far = chosen[min(attempt + 8, len(chosen) - 1), side]
+    near = reverse[chosen[min(attempt + 4, len(chosen) - 1), side]]
+    prefetch(reverse, far)
+    prefetch(neighbours, far)
+    prefetch(reverse, near)
+    prefetch(neighbours, near)
+
+
+@inlined
+def _linked(starts: np.ndarray, neighbours: np.ndarray, one: int, other: int) -> bool:
+    if starts[one + 1] - starts[one] > starts[other + 1] - starts[other]:
+        one, other = other, one
+    found = False
+    for slot in range(starts[one], starts[one + 1]):
+        found |= neighbours[np.uint32(slot)] == other
+    return found

@@ -1,0 +1,111 @@
+"""Choose among block models: the start, the form of the rates, and the number of groups."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from planted.core.threads import thread_map
+from planted.networks import starts
+from planted.networks.blocks import MOST_SWEEPS, Fit, Problem, fit
+from planted.networks.spectrum import Spectrum
+
+_EDGES_PER_RATE = 50
+_FEW_GROUPS, _MANY_GROUPS = 12, 64
+_TRIAL_SWEEPS = 40
+_PARALLEL_MESSAGES = 20_000_000
+"""Above this, fits run one at a time, to bound the memory."""
+
+
+def with_groups(
+    problem: Problem,
+    spectrum: Spectrum,
+    groups: int,
+    random: np.random.Generator,
+    *,
+    trial: bool = False,
+) -> Fit:
+    """The best fit with this many groups. A `trial` is brief, and may leave groups empty."""
+    placings = starts.embeddings(problem, spectrum, groups, random)
+    guesses = [starts.guess(points, groups, problem.labels, random) for points in placings]
+    if problem.labels is not None:
+        guesses += [starts.from_labels(problem, groups, sign) for sign in (1, -1)]
+
+    def run(start: np.ndarray) -> Fit:
+        return _best_form(problem, start, trial)
+
+    small = problem.links.edges * groups < _PARALLEL_MESSAGES
+    fits = thread_map(run, guesses) if small else map(run, guesses)
+    return max(fits, key=lambda found: found.gain)
+
+
+def _best_form(problem: Problem, start: np.ndarray, trial: bool) -> Fit:
+    """Give each pair of groups its own rate, unless the groups are many and keep to themselves.
+
+    With many groups, free rates raise the likelihood of a real graph by splitting its groups into
+    cores and fringes, so a higher likelihood alone is no reason to prefer them.
+    """
+    groups = start.shape[1]
+    sweeps = _TRIAL_SWEEPS if trial else MOST_SWEEPS if groups <= _FEW_GROUPS else 100
+    pairs = groups * (groups - 1) / 2
+    if groups == 2 or (groups <= _FEW_GROUPS and problem.links.edges >= _EDGES_PER_RATE * pairs):
+        return fit(problem, start, "full", sweeps)
+    simple = fit(problem, start, "within", sweeps)
+    inside = _share_inside(problem, simple)
+    if inside < 0.25 and groups <= _MANY_GROUPS:
+        full = fit(problem, start, "full", sweeps)
+        if inside < 0 or full.gain > simple.gain:
+            return full
+    if not trial and len(simple.used) < groups:
+        return fit(problem, start, "equal", sweeps)
+    return simple
+
+
+def _share_inside(problem: Problem, found: Fit) -> float:
+    """The modularity: the share of edges within groups, less that expected from the degrees."""
+    assigned, links = found.beliefs.argmax(axis=1), problem.links
+    sources, targets = links.ends()
+    shares = np.bincount(assigned, links.degrees) / max(2 * links.edges, 1)
+    return np.sum(assigned[sources] == assigned[targets]) / max(links.edges, 1) - shares @ shares
+
+
+def choose_groups(
+    problem: Problem, spectrum: Spectrum, most: int, random: np.random.Generator
+) -> Fit:
+    """Start from one group more than there are outliers, and take fewer while that fits better.
+
+    The count of outliers is right for a block model, but short cycles inflate it.
+    """
+    spikes = problem.features.spikes if problem.features else 0
+    groups = min(max(spectrum.outliers, spikes, 1) + 1, most)
+    if groups == 2:
+        return with_groups(problem, spectrum, 2, random)
+    best = with_groups(problem, spectrum, groups, random, trial=True)
+    while groups > 2:
+        groups = max(2, min(groups - 1, math.ceil(0.75 * groups)))
+        fewer = with_groups(problem, spectrum, groups, random, trial=True)
+        if fewer.gain < best.gain:
+            break
+        best = fewer
+    used = best.used
+    if best.converged and len(used) == best.groups:
+        return best
+    start = best.beliefs[:, used] if len(used) > 1 else best.beliefs
+    return fit(problem, start / start.sum(axis=1, keepdims=True), best.form, 100)
+
+
+def without_correction(problem: Problem, corrected: Fit) -> Fit | None:
+    """The plain model, if degrees differ only by group: then they are evidence, not nuisance."""
+    degrees, nodes = problem.links.degrees.astype(float), problem.links.nodes
+    excess = degrees.var() - degrees.mean()
+    noise = 4 * math.sqrt(2 / nodes) * degrees.mean()
+
+    def explained(beliefs: np.ndarray) -> float:
+        sizes = np.ones(nodes) @ beliefs
+        return sizes @ (degrees @ beliefs / sizes - degrees.mean()) ** 2 / nodes
+
+    if nodes < 1000 or excess < noise or explained(corrected.beliefs) < 0.05 * excess:
+        return None
+    plain = fit(replace(problem, corrected=False), corrected.beliefs, corrected.form, 100)
+    same = np.mean(plain.beliefs.argmax(axis=1) == corrected.beliefs.argmax(axis=1))
+    return plain if same > 0.7 and excess - explained(plain.beliefs) < noise else None
