@@ -1,9 +1,8 @@
 """Kernel ridge regression on a pilot table, for every width and ridge at once.
 
 One eigendecomposition for each width gives the exact leave-one-out error at all ridges. It also
-gives the two numbers that replica theory needs to carry that error to another sample size: the
-degrees of freedom df₁ = Σ l / (l + κ) and df₂ = Σ (l / (l + κ))² of the population's spectrum,
-which the pilot's own eigenvalues would badly understate.
+gives the number that replica theory needs to carry that error to another sample size: the degrees
+of freedom Σ (l / (l + κ))² of the population's spectrum, which is not the pilot's own.
 """
 
 from dataclasses import dataclass
@@ -22,8 +21,7 @@ class Fits:
 
     losses: np.ndarray
     """Each sample's squared leave-one-out error, shape (fits, samples)."""
-    df1: np.ndarray
-    df2: np.ndarray
+    freedom: np.ndarray
 
 
 def squared_distances(X: np.ndarray) -> np.ndarray:
@@ -37,7 +35,7 @@ def squared_distances(X: np.ndarray) -> np.ndarray:
 def fit_all(distances: np.ndarray, Y: np.ndarray) -> Fits:
     """Fit Y, of shape (samples, outputs), with an unpenalised intercept."""
     count = len(Y)
-    losses, first, second = [], [], []
+    losses, freedom = [], []
     for width in WIDTHS:
         values, basis = eigh(np.exp(-distances / width), driver="evd", check_finite=False)
         gains = 1 / (np.maximum(values, 0) + RIDGES[:, None])
@@ -49,6 +47,5 @@ def fit_all(distances: np.ndarray, Y: np.ndarray) -> Fits:
             dual = (gains * (y @ basis)) @ basis.T - constant * (constant @ y / total)[:, None]
             squares = squares + (dual / diagonal) ** 2
         losses.append(squares)
-        first.append(count * (1 - RIDGES * gains.mean(axis=1)))
-        second.append(count * (1 - gains.mean(axis=1) ** 2 / np.mean(gains**2, axis=1)))
-    return Fits(np.concatenate(losses), np.concatenate(first), np.concatenate(second))
+        freedom.append(count * (1 - gains.mean(axis=1) ** 2 / np.mean(gains**2, axis=1)))
+    return Fits(np.concatenate(losses), np.concatenate(freedom))

@@ -2,8 +2,8 @@
 
 Message passing shows each coefficient in Gaussian noise of known size. Under a mixture of a spike
 at zero and Gaussian slabs, that gives each part's responsibility for each coefficient, and the
-responsibilities give better weights. A slab is never much narrower than the noise, so that "included"
-means an effect that could be seen, and pure noise includes next to nothing.
+responsibilities give better weights. A slab is never much narrower than the noise, so that
+"included" means an effect that could be seen, and pure noise includes next to nothing.
 """
 
 from typing import Any, NamedTuple

@@ -6,6 +6,8 @@ from .channels import Probit as Probit
 from .channels import ReLU as ReLU
 from .channels import Sign as Sign
 from .curves import Curve as Curve
+from .diagrams import PhaseDiagram as PhaseDiagram
+from .diagrams import phase_diagram as phase_diagram
 from .engine import solve as solve
 from .engine import thresholds as thresholds
 from .glass import one_step_breaking as one_step_breaking

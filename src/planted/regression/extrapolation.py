@@ -1,0 +1,173 @@
+"""How the error of tuned kernel ridge regression will fall as rows are added.
+
+Replica theory writes the test error as B / (1 - df / n): what the fit misses, B, inflated by the
+noise that it fits. The pilot gives both the error and df for each width and ridge, and so B. With
+more rows the inflation fades, and bolder fits become the best. Only fits that already do well on
+the pilot are carried forward, since the least of many noisy forecasts would be optimistic.
+
+That leaves out whatever no fit can yet see in the pilot. So the forecast is drawn part of the way
+towards a power law through the errors on quarters and halves of it.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from planted.core import progress
+from planted.core.errors import PlantedError
+from planted.core.randomness import Seed, generator
+from planted.core.report import Section
+from planted.core.result import Result
+from planted.regression import inputs
+from planted.regression.ridge import Fits, fit_all, squared_distances
+from planted.replica.checks import numbers
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_FACTOR = 8
+MAX_PILOT = 4000
+_FACTORS = np.array([1, 1.5, 2, 3, 4, 6, MAX_FACTOR])
+_NEAR_BEST = 1.1
+_TREND_WEIGHT = 0.4
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LearningCurve(Result):
+    """The forecast: for each number of ``samples``, the ``error``, from ``low`` to ``high`` (95%).
+
+    The error is the mean square on new rows, in the units of y. Two text labels count as 0 and 1;
+    more are one indicator each, with their errors summed.
+
+    Attributes
+    ----------
+    measured : DataFrame
+        The leave-one-out ``error`` on a quarter, a half and all of the pilot's ``samples``.
+    """
+
+    kind = "regression.LearningCurve"
+    title = "Learning curve"
+
+    measured: pd.DataFrame
+
+    def describe(self) -> list[str]:
+        summary = self.summary
+        lines = [
+            f"With {summary['pilot']:,} rows the mean squared error is {summary['pilot_error']:.3g}"
+            f"; guessing the mean gives {summary['baseline']:.3g}."
+        ]
+        ahead = self.table[self.table["samples"] > summary["pilot"]]
+        for row in ahead.iloc[::-2].head(4).iloc[::-1].itertuples():
+            lines.append(
+                f"  {row.samples:,} rows: {row.error:.3g} ({row.low:.3g} to {row.high:.3g})"
+            )
+        lines.append(f"The forecast stops at {summary['cap']:,} rows; it is not reliable beyond.")
+        return lines + summary["notes"]
+
+    def draw(self, figure: "Figure") -> None:
+        axes, table = figure.subplots(), self.table.sort_values("samples")
+        axes.fill_between(table["samples"], table["low"], table["high"], alpha=0.2, label="95%")
+        axes.plot(table["samples"], table["error"], ".-", label="forecast")
+        axes.plot(self.measured["samples"], self.measured["error"], "o", label="measured")
+        axes.axhline(self.summary["baseline"], color="0.5", ls=":", label="guessing the mean")
+        axes.set(xscale="log", xlabel="rows", ylabel="mean squared error", ylim=(0, None))
+        ticks = np.rint(self.summary["pilot"] * 2.0 ** np.arange(-2, 4)).astype(int)
+        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        axes.minorticks_off()
+        axes.legend()
+
+    def sections(self) -> list[Section]:
+        text = "The error on new rows of kernel ridge regression, with its width and ridge tuned."
+        return [Section("Forecast", text, self.draw, table=self.table)]
+
+
+def learning_curve(
+    X: Any, y: Any, *, samples: list[int] | None = None, rng: Seed = None
+) -> LearningCurve:
+    """Predict the test error that tuned kernel ridge regression will reach with more rows.
+
+    The kernel is Gaussian, on standardised columns, and ranges from narrow to nearly linear.
+
+    Parameters
+    ----------
+    X, y : table and column
+        The pilot, as for `regress`: at least 20 rows. Of more than 4,000, that many are drawn.
+    samples : list of int, optional
+        The numbers of rows to predict for, from the pilot's to eight times that.
+    rng : int or Generator, optional
+        Seeds the split of the pilot into parts.
+    """
+    data, random = inputs.prepare(X, y, fewest_rows=20), generator(rng)
+    rows, notes = random.permutation(len(data.X))[:MAX_PILOT], list(data.notes)
+    count, cap = len(rows), MAX_FACTOR * len(rows)
+    if count < len(data.X):
+        notes.append(f"The pilot is {count:,} rows drawn at random from {len(data.X):,}.")
+    asked = count * _FACTORS if samples is None else numbers("samples", samples, count, cap)
+    sizes = np.rint(asked).astype(int).ravel()
+    distances, Y = squared_distances(data.X[rows]), _targets(data.y[rows])
+    with progress.stage("Fitting the pilot"):
+        fits = fit_all(distances, Y)
+        errors = [_part_error(distances, Y, parts, random) for parts in (4, 2)]
+    errors.append(fits.losses.mean(axis=1).min())
+    measured = pd.DataFrame({"samples": [count // 4, count // 2, count], "error": errors})
+    error = _forecast(fits, measured, sizes)
+    low, high = _interval(fits, error, sizes / count)
+    return LearningCurve(
+        table=pd.DataFrame({"samples": sizes, "error": error, "low": low, "high": high}),
+        summary={
+            "pilot": count,
+            "pilot_error": errors[-1],
+            "baseline": Y.var(axis=0, ddof=1).sum(),
+            "cap": cap,
+            "notes": notes,
+        },
+        settings={"samples": samples},
+        measured=measured,
+    )
+
+
+def _targets(y: np.ndarray) -> np.ndarray:
+    values = np.unique(y)
+    if len(values) < 2:
+        raise PlantedError("y is the same in every row, so there is nothing to learn. Check it.")
+    if y.dtype.kind != "U":
+        return y[:, None] - y.mean()
+    if len(values) > inputs.MAX_LEVELS:
+        raise PlantedError(f"y has over {inputs.MAX_LEVELS} labels. Merge some, or give numbers.")
+    return (y[:, None] == values[int(len(values) == 2) :]).astype(float)
+
+
+def _part_error(
+    distances: np.ndarray, Y: np.ndarray, parts: int, random: np.random.Generator
+) -> float:
+    """The mean tuned error on pieces of the pilot. Small pilots are cut several times."""
+    errors = []
+    for _ in range(3 if len(Y) < 500 else 1):
+        for rows in np.array_split(random.permutation(len(Y)), parts):
+            errors.append(fit_all(distances[np.ix_(rows, rows)], Y[rows]).losses.mean(axis=1).min())
+    return float(np.mean(errors))
+
+
+def _forecast(fits: Fits, measured: pd.DataFrame, sizes: np.ndarray) -> np.ndarray:
+    errors, count = fits.losses.mean(axis=1), fits.losses.shape[1]
+    good = errors <= _NEAR_BEST * errors.min()
+    missed = errors[good] * (1 - fits.freedom[good] / count)
+    theory = np.min(missed / (1 - fits.freedom[good] / sizes[:, None]), axis=1)
+    slope = np.polyfit(np.log(measured["samples"]), np.log(measured["error"]), 1)[0]
+    trend = errors.min() * (sizes / count) ** min(slope, 0)
+    return theory * np.clip(trend / theory, 2 / 3, 3 / 2) ** _TREND_WEIGHT
+
+
+def _interval(fits: Fits, error: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pilot's own sampling error, plus a share of the fall that is forecast, in logarithms.
+
+    The share is larger downwards: structure that the pilot cannot show can only help.
+    """
+    losses = fits.losses[fits.losses.mean(axis=1).argmin()]
+    sampling = 1.3 * losses.std() / losses.mean() / np.sqrt(len(losses))
+    fall = np.log(losses.mean() / error)
+    below = np.hypot(sampling, 0.35 * fall + 0.05 * np.log(factors))
+    above = np.hypot(sampling, 0.25 * fall)
+    return error * np.exp(-1.96 * below), error * np.exp(1.96 * above)
