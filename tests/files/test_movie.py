@@ -97,9 +97,7 @@ def test_every_format_gives_the_same_frames(tmp_path, monkeypatch, name, large):
             np.testing.assert_array_equal(part, MOVIE[index], strict=True)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in FILES if "folder" not in name and name != "glob"]
-)
+@pytest.mark.parametrize("name", sorted(FILES.keys() - {"folder", "FITS folder", "glob"}))
 def test_a_cut_file_is_an_error_and_never_fewer_frames(tmp_path, name):
     path = FILES[name](tmp_path)
     whole = path.read_bytes()

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +80,11 @@ def _open_picture(path: Path) -> Stack:
 
 
 def _open_nd2(path: Path) -> Stack:
-    file = import_extra("nd2", "video").ND2File(path)
+    with import_extra("nd2", "video").ND2File(path.resolve()) as file:
+        return _describe_nd2(file)
+
+
+def _describe_nd2(file: Any) -> Stack:
     lock = threading.Lock()
     sizes = dict(file.sizes)
     plane = tuple(sizes.pop(label) for label in "YXS" if label in sizes)
@@ -103,7 +106,6 @@ def _open_nd2(path: Path) -> Stack:
                 target[...] = file.read_frame(frame).reshape(channels, *plane)[channel]
         return out
 
-    weakref.finalize(read, file.close)
     described = file.metadata.channels or []
     volume = described[0].volume if described else None
     calibrated = volume is not None and all(volume.axesCalibrated[:2])

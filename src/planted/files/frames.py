@@ -84,7 +84,7 @@ def read_raw(
         file.seek(offset + start * out[0].nbytes)
         if file.readinto(out[place].reshape(-1).view(np.uint8)) < out[place].nbytes:
             raise EOFError("the file ends early")
-    return out if dtype.isnative else out.byteswap(inplace=True).view(dtype.newbyteorder())
+    return out.astype(dtype.newbyteorder("="), copy=False)
 
 
 def time_first(frames: LazyFrames, axis: int) -> LazyFrames:

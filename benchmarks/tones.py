@@ -1,0 +1,175 @@
+"""Tone tracking beside librosa's yin and pyin. Needs librosa, and vocadito_1 in PLANTED_DATA.
+
+Run ``python benchmarks/tones.py [voice] [speed] [honesty] [coverage] [reach] [long]``.
+"""
+
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import soundfile
+from scipy import signal
+
+import planted
+from planted.tones import simulate
+
+VOICE_BAND = {"fmin": 80, "fmax": 400}
+
+
+def voice_in_noise(db: float | None, seed: int) -> tuple[np.ndarray, int]:
+    """The file itself or, at 4410 Hz, with white noise set against its whole power."""
+    samples, rate = planted.read_audio(Path(os.environ["PLANTED_DATA"], "tracking/vocadito_1.wav"))
+    if db is None:
+        return samples, rate
+    samples = signal.resample_poly(samples, 1, 10)
+    noise = np.random.default_rng(seed).normal(0, samples.std() * 10 ** (-db / 20), len(samples))
+    return samples + noise, rate // 10
+
+
+def ours(samples: np.ndarray, rate: int) -> pd.DataFrame:
+    return planted.track_tone(samples, rate).table
+
+
+def peer(name: str) -> Callable[[np.ndarray, int], pd.DataFrame]:
+    """Told the band, with frames of 93 ms as in librosa's defaults."""
+    import librosa
+
+    def track(samples: np.ndarray, rate: int) -> pd.DataFrame:
+        size = round(2048 * rate / 22050)
+        found = getattr(librosa, name)(samples, sr=rate, frame_length=size, **VOICE_BAND)
+        pitch = found[0] if name == "pyin" else found
+        times = np.arange(len(pitch)) * (size // 4) / rate
+        return pd.DataFrame({"time": times, "frequency": pitch, "presence": 1.0}).dropna()
+
+    return track
+
+
+def score(table: pd.DataFrame) -> np.ndarray:
+    """Voiced frames within 50 cents; the same where presence > 0.5; unvoiced ones with that.
+
+    A frame with no row within 15 ms is wrong.
+    """
+    path = Path(os.environ["PLANTED_DATA"], "tracking/vocadito_1_f0.csv")
+    times, truth = planted.read_table(path).to_numpy().T
+    if table.empty:
+        return np.zeros(3)
+    rows = table.set_index("time").reindex(times, method="nearest", tolerance=0.015)
+    pitch = np.interp(times, table["time"], table["frequency"])
+    voiced, heard = truth > 0, rows["presence"].to_numpy() > 0.5
+    close = rows["frequency"].notna().to_numpy() & (abs(np.log2(pitch / truth.clip(1))) < 1 / 24)
+    return np.array([close[voiced].mean(), (close & heard)[voiced].mean(), heard[~voiced].mean()])
+
+
+def voice(peers: bool = True) -> None:
+    print("within 50 cents / and presence > 0.5 / unvoiced frames with presence > 0.5")
+    methods = {"planted": ours} | ({name: peer(name) for name in ("yin", "pyin")} if peers else {})
+    for db in (None, 0, -10, -15):
+        for name, method in methods.items():
+            seeds = range(10 if db == -10 and name != "pyin" else 1)
+            scores = np.array([score(method(*voice_in_noise(db, seed))) for seed in seeds])
+            print(
+                f"{db!s:>5} dB {name:8}", scores.mean(0).round(3), f"worst {scores[:, 0].min():.3f}"
+            )
+
+
+def speed() -> None:
+    for db in (-10, None):
+        samples, rate = voice_in_noise(db, 0)
+        for name, method in {"planted": ours, "yin": peer("yin"), "pyin": peer("pyin")}.items():
+            seconds = []
+            for _ in range(3):
+                start = time.perf_counter()
+                method(samples, rate)
+                seconds.append(time.perf_counter() - start)
+            print(f"33 s at {rate} Hz, {name}: {min(seconds):.3f} s")
+
+
+def hum(count: int, rate: int, rng: np.random.Generator, level: float = 10) -> np.ndarray:
+    """Twelve harmonics of mains, whose frequency strays by 0.02 Hz."""
+    times = np.arange(count) / rate
+    mains = rng.choice([50, 60]) + 0.02 * np.sin(times / 2 + rng.uniform(0, 6))
+    phase = 2 * np.pi * np.cumsum(mains) / rate
+    return level * sum(np.sin(k * phase + rng.uniform(0, 6)) / k for k in range(1, 13))
+
+
+def empty_recordings(seed: int, rate: int = 4000) -> Iterator[tuple[str, np.ndarray]]:
+    rng = np.random.default_rng(seed)
+    white = rng.normal(size=int(rate * rng.choice([2, 10, 20])))
+    count = len(white)
+    yield "white", white
+    yield "pink", np.fft.irfft(np.fft.rfft(white) / np.sqrt(np.arange(1, count // 2 + 2)))
+    yield "brown", np.cumsum(white)
+    yield "band", signal.sosfilt(signal.butter(4, [300, 600], "band", fs=rate, output="sos"), white)
+    yield "resonant", signal.lfilter(*signal.iirpeak(700, 8, fs=rate), white)
+    yield "bursts", white * np.repeat(rng.choice([0, 1, 1, 5], count // 1000), 1000)
+    yield "clicks", white + 40 * (rng.random(count) < 5 / rate)
+    yield "loud hum", white + hum(count, rate, rng)
+    yield "faint hum", white + hum(count, rate, rng, 0.1)
+
+
+def errors(tone: planted.Result, truth: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    rows = tone.table
+    error = rows["frequency"] - np.interp(rows["time"], truth["time"], truth["frequency"])
+    return error.to_numpy(), rows["frequency_sd"].to_numpy()
+
+
+def honesty(count: int = 40) -> None:
+    found: dict[str, int] = {}
+    for seed in range(count):
+        for name, samples in empty_recordings(seed):
+            found[name] = found.get(name, 0) + planted.track_tone(samples, 4000).summary["found"]
+    print(f"tones found in {count} recordings of each:", found)
+
+
+def coverage(count: int = 8) -> None:
+    for harmonics, wander in ((1, 10), (4, 30)):
+        for snr in (-20, -15, -10, 0, 10, 30):
+            scenes = (
+                simulate(snr=snr, harmonics=harmonics, wander=wander, rng=seed)
+                for seed in range(count)
+            )
+            pairs = [errors(planted.track_tone(samples, 4000), truth) for samples, truth in scenes]
+            error, sd = np.concatenate(pairs, axis=1)
+            print(
+                f"{harmonics} partial(s), {snr:3} dB: median error {np.median(abs(error)):.2f} Hz, "
+                f"95% intervals cover {np.mean(abs(error) < 1.96 * sd):.3f}"
+            )
+
+
+def reach(count: int = 10) -> None:
+    for snr in (-15, -20, -23):
+        for level in (0, 10):
+            shares = []
+            for seed in range(count):
+                samples, truth = simulate(snr=snr, rng=seed)
+                samples += hum(len(samples), 4000, np.random.default_rng(seed), level)
+                tone = planted.track_tone(samples, 4000)
+                close = np.sum(abs(errors(tone, truth)[0]) < 5)
+                shares.append(close * (tone.summary["window"] or 0) / 4 / 10)
+            print(
+                f"{snr} dB, hum of amplitude {level}: {np.mean(shares):.2f} of the time within 5 Hz"
+            )
+
+
+def long() -> None:
+    samples, rate = voice_in_noise(None, 0)
+    with tempfile.TemporaryDirectory() as folder:
+        with soundfile.SoundFile(Path(folder, "long.wav"), "w", rate, 1) as file:
+            for _ in range(54):
+                file.write(samples)
+        start = time.perf_counter()
+        tone = planted.track_tone(*planted.read_audio(Path(folder, "long.wav")))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    minutes = tone.summary["duration"] / 60
+    print(f"{minutes:.0f} min at {rate} Hz: {time.perf_counter() - start:.1f} s, {peak} MB")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["long", "voice", "speed", "honesty", "coverage", "reach"]:
+        globals()[part]()

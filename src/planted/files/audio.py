@@ -1,0 +1,91 @@
+"""Read sound: WAV, FLAC, OGG, MP3 and whatever else libsndfile knows."""
+
+import re
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from planted.core.errors import PlantedError, reading
+from planted.files import frames
+from planted.files.frames import LazyFrames, runs
+from planted.files.stack import truncated
+
+MAX_SAMPLES = 10**11
+
+_PIECE = 2**18
+_UNKNOWN_LENGTH = 2**31 - 2**13
+"""A program that writes to a pipe cannot go back to the header, and puts about 2 or 4 GB there."""
+
+
+class Audio(NamedTuple):
+    """One channel of float32 samples, read on demand if over 256 MB, and their rate in Hz."""
+
+    samples: np.ndarray | LazyFrames
+    rate: int
+
+
+def read_audio(source: str | PathLike[str], *, channel: int | None = None) -> Audio:
+    """Read a recording.
+
+    Parameters
+    ----------
+    source : path
+        The file.
+    channel : int, optional
+        The channel, from 0. By default, the mean of all.
+    """
+    path = Path(source).resolve()
+    with reading(source, "sound"), soundfile.SoundFile(path) as file:
+        count, rate, channels = file.frames, file.samplerate, file.channels
+        sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info)
+        unfinished = re.search(r"end.of.stream", file.extra_info, re.I)
+        if file.format == "MP3" and 0 < count <= MAX_SAMPLES:
+            count = _mp3_length(file)
+    if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_LENGTH:
+        raise PlantedError(f"{source}: {truncated(f'{sizes[2]} of {sizes[1]} bytes are there')}")
+    if unfinished or not 0 < count <= MAX_SAMPLES:
+        raise PlantedError(
+            f"{source}: is empty, is cut short or claims over {MAX_SAMPLES:,} samples. "
+            "Copy or save it again."
+        )
+    if channel is not None and channel not in range(channels):
+        raise PlantedError(f"{source}: --channel must be from 0 to {channels - 1}, not {channel}.")
+    mix = (
+        np.full(channels, 1 / channels, "f4")
+        if channel is None
+        else np.eye(channels, dtype="f4")[channel]
+    )
+
+    def read_run(start: int, out: np.ndarray) -> np.ndarray:
+        with reading(source, "sound"), soundfile.SoundFile(path) as file:
+            file.seek(start)
+            for at in range(0, len(out), _PIECE):
+                target = out[at : at + _PIECE]
+                piece = file.read(len(target), "float32", always_2d=True)
+                if len(piece) < len(target):
+                    raise PlantedError(f"{source}: {truncated('it ends before its header says')}")
+                target[:] = piece @ mix
+        return out
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        out = np.empty(len(positions), np.float32)
+        for place, start in runs(positions):
+            read_run(start, out[place])
+        return out
+
+    if 4 * count > frames.IN_MEMORY_BYTES:
+        return Audio(LazyFrames((count,), np.dtype(np.float32), read), rate)
+    return Audio(read_run(0, np.empty(count, np.float32)), rate)
+
+
+def _mp3_length(file: soundfile.SoundFile) -> int:
+    """An MP3 need not state its length, and libsndfile then estimates it from the file's size."""
+    count = 0
+    while piece := len(file.read(_PIECE, "float32")):
+        count += piece
+    if count < 0.95 * file.frames:
+        raise PlantedError(f"{file.name}: {truncated('it ends before its header says')}")
+    return count

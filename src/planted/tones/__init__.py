@@ -1,0 +1,5 @@
+"""Follow a wandering tone or voice through noise, by weighing every path of its frequency."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

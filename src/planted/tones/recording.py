@@ -1,0 +1,188 @@
+"""`track_tone`: cut a recording into passages, follow the tone in each, and join the results."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from planted.core import progress
+from planted.core.errors import PlantedError, check_count, check_positive
+from planted.core.threads import slices, thread_map
+from planted.files.frames import LazyFrames
+from planted.tones import search
+from planted.tones.learning import OVERLAP
+from planted.tones.passage import Passage, follow
+from planted.tones.result import Tone, excerpt
+from planted.tones.search import Limits
+
+PASSAGE_SAMPLES = 2**21
+LEAST_SAMPLES = 512
+MOST_HARMONICS = 40
+
+_LEVEL = 0.05
+_FAINT = 0.03
+"""A track is drawn out to where its presence falls to this."""
+_GAP_WINDOWS = 2
+
+
+def track_tone(
+    samples: ArrayLike | LazyFrames,
+    rate: float,
+    *,
+    band: tuple[float, float] | None = None,
+    harmonics: int | None = None,
+    window: float | None = None,
+) -> Tone:
+    """Follow a wandering tone or voice through noise, silences and hum.
+
+    Parameters
+    ----------
+    samples : (N,) or (N, channels)
+        The waveform, in any units. Channels are averaged, and NaN is silence.
+    rate : float
+        Samples a second.
+    band : (float, float), optional
+        The lowest and highest fundamental to consider, in Hz.
+    harmonics : int, optional
+        The most harmonics to use, counting the fundamental; 1 follows a single partial.
+    window : float, optional
+        The length of the analysis window, in seconds.
+
+    Returns
+    -------
+    Tone
+        Its table has ``time`` (s), ``frequency`` and ``frequency_sd`` (Hz), ``particle``, which
+        numbers the unbroken stretches of sound, and ``presence``.
+
+    Examples
+    --------
+    >>> import planted
+    >>> samples, truth = planted.tones.simulate(frequency=440, snr=-15, rng=0)
+    >>> tone = planted.track_tone(samples, 4000)
+    >>> bool(abs(tone.table.frequency.mean() - truth.frequency.mean()) < 1)
+    True
+    """
+    samples = _checked(samples, rate)
+    parts = slices(len(samples), math.ceil(len(samples) / PASSAGE_SAMPLES))
+    limits = _limits(band, harmonics, window, rate, parts[0].stop)
+    margin = PASSAGE_SAMPLES // 32
+    # This much evidence in one passage makes the average over all of them significant.
+    needed = math.log(len(parts) / _LEVEL)
+
+    with progress.stage("Following the tone", len(parts)) as advance:
+
+        def work(part: slice) -> tuple[Passage, pd.DataFrame]:
+            start = max(part.start - margin, 0)
+            passage = follow(_mono(samples[start : part.stop + margin]), rate, limits, needed)
+            advance()
+            return passage._replace(path=None), _rows(passage, start, part, rate)
+
+        passages, tables = zip(*thread_map(work, parts), strict=True)
+
+    table = _joined(tables)
+    best = max(range(len(parts)), key=lambda i: (len(tables[i]) > 0, passages[i].log_evidence))
+    summary = _summary(table, passages, passages[best], len(samples), rate)
+    shown = tables[best] if len(table) else None
+    power, extent = excerpt(lambda part: _mono(samples[part]), rate, summary, shown)
+    return Tone(
+        table=table.drop(columns="window"),
+        summary=summary,
+        settings={"band": band, "harmonics": harmonics, "window": window},
+        spectrogram=power,
+        extent=extent,
+    )
+
+
+def _checked(samples: Any, rate: float) -> np.ndarray | LazyFrames:
+    check_positive("rate", math.nan if rate is None else rate)
+    if not isinstance(samples, LazyFrames):
+        samples = np.asarray(samples)
+    if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
+        samples = samples.T
+    if samples.dtype.kind not in "iuf" or samples.ndim not in (1, 2) or samples.shape[1:] > (64,):
+        raise PlantedError(
+            f"samples must be a waveform of real numbers, not {samples.dtype} of shape "
+            f"{samples.shape}. For a spectrogram, use track."
+        )
+    if samples.size == 0 or len(samples) < LEAST_SAMPLES:
+        raise PlantedError(
+            f"There are fewer than {LEAST_SAMPLES} samples. Give a longer recording."
+        )
+    return samples
+
+
+def _mono(samples: np.ndarray) -> np.ndarray:
+    samples = samples.astype(np.result_type(samples, np.float32), copy=False)
+    return samples if samples.ndim == 1 else samples.mean(axis=1)
+
+
+def _limits(
+    band: tuple[float, float] | None,
+    harmonics: int | None,
+    window: float | None,
+    rate: float,
+    count: int,
+) -> Limits:
+    check_count("harmonics", harmonics, 1, MOST_HARMONICS)
+    check_positive("window", window)
+    if band is not None and (np.shape(band) != (2,) or not 0 <= band[0] < min(band[1], rate / 2)):
+        raise PlantedError(
+            f"band must be a low and a high frequency, the low one under {rate / 2:g} Hz, "
+            f"not {band!r}."
+        )
+    if window is not None and not 16 <= window * rate <= count / 2:
+        raise PlantedError(f"window must be from {16 / rate:.3g} to {count / 2 / rate:.3g} s.")
+    low, high = (0, rate / 2) if band is None else band
+    size = None if window is None else OVERLAP * round(window * rate / OVERLAP)
+    limits = Limits((low / rate, min(high / rate, 0.5)), harmonics, size)
+    if not search.windows(count, rate, limits):
+        raise PlantedError(
+            f"No window holds {search.LOWEST_BIN} cycles of a tone in that band. "
+            "Widen the band, or give a longer window or recording."
+        )
+    return limits
+
+
+def _rows(passage: Passage, start: int, part: slice, rate: float) -> pd.DataFrame:
+    """The frames within `part` in which the tone sounds, with their faint ends and short gaps."""
+    presence, frequency, sd = passage.path or np.zeros((3, 0))
+    place = start + np.arange(len(presence)) * (passage.window // OVERLAP)
+    stretch = np.cumsum(presence < _FAINT)
+    heard = np.flatnonzero((presence >= _FAINT) & np.isin(stretch, stretch[presence > 0.5]))
+    kept = np.zeros(len(presence), bool)
+    kept[heard] = True
+    for gap in np.flatnonzero(np.isin(np.diff(heard), range(2, _GAP_WINDOWS * OVERLAP + 1))):
+        kept[heard[gap] : heard[gap + 1]] = True
+    rows = {"time": place / rate, "frequency": frequency, "frequency_sd": sd, "presence": presence}
+    table = pd.DataFrame(rows | {"window": passage.window / rate})
+    return table[kept & (part.start <= place) & (place < part.stop)]
+
+
+def _joined(tables: tuple[pd.DataFrame, ...]) -> pd.DataFrame:
+    """Number the unbroken stretches, across the passages' borders too."""
+    table = pd.concat(tables, ignore_index=True)
+    longer = np.maximum(table["window"], table["window"].shift())
+    table.insert(3, "particle", (table["time"].diff() > _GAP_WINDOWS * longer).cumsum())
+    return table
+
+
+def _summary(
+    table: pd.DataFrame, passages: tuple[Passage, ...], best: Passage, count: int, rate: float
+) -> dict[str, Any]:
+    found = len(table) > 0
+    evidence = np.logaddexp.reduce([p.log_evidence for p in passages]) - math.log(len(passages))
+    sure = table["frequency"][table["presence"] > 0.5]
+    return {
+        "found": found,
+        "log_evidence": evidence,
+        "particles": table["particle"].nunique(),
+        "duration": count / rate,
+        "sounding": (table["presence"] * table["window"]).sum() / OVERLAP,
+        "frequency": sure.median(),
+        "frequency_range": sure.quantile([0.01, 0.99]).tolist() if found else None,
+        "window": best.window / rate if found else None,
+        "harmonics": np.count_nonzero(best.strengths) if found else None,
+        "fixed_lines": np.sort(best.fixed_lines).round(2),
+    }

@@ -1,0 +1,84 @@
+"""Filter a recording so that its noise is white, with unit variance.
+
+The noise spectrum is a median over time, which passing tones do not move, and then over frequency.
+A narrow hump in it is either resonant noise or a tone that stays near one pitch. The envelope
+tells them apart: that of Gaussian noise has a mean fourth power twice its squared mean square,
+that of a steady tone less, and that of an intermittent one more.
+"""
+
+import math
+
+import numpy as np
+from scipy import fft
+
+from planted.tones.spectra import powers
+
+_DYNAMIC_RANGE = 1e-6
+"""Noise is taken to be no weaker than this, against the loudest tone, whose leakage it would be."""
+
+
+def whiten(samples: np.ndarray, rate: float) -> np.ndarray:
+    """The samples, in units of the noise at each frequency."""
+    wanted = min(max(rate / 4, 256), len(samples) / 6)
+    window = fft.prev_fast_len(max(int(wanted), 16), real=True)
+    power = powers(samples, window, window // 2)
+    loudness = power.sum(axis=1)
+    power = power[loudness >= 1e-9 * loudness.max()]  # Digital silence is not noise.
+    typical = np.median(power, axis=0) / (math.log(2) + 0.3 / len(power))
+    fine = _median_across(typical, max(4, 150 // len(power)), 0.03)
+    coarse = _median_across(typical, max(14, 150 // len(power)), 0.25)
+    size = fft.next_fast_len(len(samples), real=True)
+    spectrum = fft.dct(_faded(samples, window // 8), n=size, norm="ortho")
+    per_bin = 2 * size / window
+    floor = np.minimum(fine, 1.25 * coarse)
+    for start, stop in _humps(fine / (coarse + 1e-30)):
+        if _is_gaussian(spectrum[int(start * per_bin) : int(stop * per_bin)]):
+            floor[start:stop] = fine[start:stop]
+    mean = power.mean(axis=0)
+    loudest = np.max(mean[4:], where=(mean > 10 * floor)[4:], initial=0)
+    floor = np.maximum(floor, max(_DYNAMIC_RANGE * loudest, 1e-9 * floor[4:].max(), 1e-30))
+    floor[:3] = floor[:4].max()  # A sharp edge at zero would make the filter ring.
+    spectrum *= np.interp(np.arange(size) / per_bin, np.arange(len(floor)), floor**-0.5)
+    return fft.idct(spectrum, norm="ortho", overwrite_x=True)[: len(samples)]
+
+
+def _faded(samples: np.ndarray, length: int) -> np.ndarray:
+    """An abrupt end would be a loud click at the frequencies where the noise is weak."""
+    ramp = np.hanning(2 * length + 1)[:length]
+    faded = samples.copy()
+    faded[:length] *= ramp
+    faded[-length:] *= ramp[::-1]
+    return faded
+
+
+def _median_across(values: np.ndarray, least: int, share: float) -> np.ndarray:
+    """A running median, `least` bins or a `share` of the frequency each way.
+
+    It narrows towards zero frequency, so that it follows a steep rumble exactly.
+    """
+    centres, medians, centre = [], [], 0
+    while centre < len(values):
+        reach = min(max(least, int(share * centre)), centre)
+        around = np.sort(values[centre - reach : centre + reach + 1])
+        centres.append(centre)
+        medians.append(around[len(around) // 2])
+        centre += max(1, reach // 4)
+    logs = np.log(np.array(medians, float) + 1e-35)
+    return np.exp(np.interp(np.arange(len(values)), centres, logs))
+
+
+def _humps(ratio: np.ndarray) -> list[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff(ratio > 1.25, prepend=False, append=False))
+    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+
+
+def _is_gaussian(band: np.ndarray) -> bool:
+    """Whether the sound that these cosine coefficients make up has the envelope of noise."""
+    if len(band) < 8:
+        return True
+    size = fft.next_fast_len(len(band))
+    intensity = np.abs(fft.ifft(band.astype(float), 2 * size)[:size]) ** 2
+    spectrum = band.astype(float) ** 2
+    independent = min(1.5 * spectrum.sum() ** 2 / np.sum(spectrum**2), len(band) / 2)
+    moment = np.mean(intensity**2) / np.mean(intensity) ** 2
+    return bool(abs(moment - 2) < min(6 / math.sqrt(independent), 0.6))
