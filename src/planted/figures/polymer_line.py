@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def sections(quick: bool) -> list[Section]:
     """The figures, in the order of the argument."""
-    steps, samples = (256, 300) if quick else (1024, 4000)
+    steps, samples = (256, 300) if quick else (1024, 1800)
     return [
         _single_runs(),
         _profiles(samples // 5),
@@ -41,7 +41,7 @@ def _single_runs() -> Section:
             axes.label_outer()
 
     text = (
-        "The same walk and noise at two signals. At 1.5 the eye sees no path, yet the filter "
+        "The same walk and noise at two signals. At 1.5 the path barely shows, yet the filter "
         "follows it. At 0.1 the filter is little more than the spreading prior."
     )
     return Section("Images and the filter", text, draw, (9, 5.5))
@@ -97,7 +97,7 @@ def _crossover(steps: int, samples: int) -> Section:
     names = [f"{n}_exponent{e}" for n in ("log_partition_sd", "wandering") for e in ("", "_se")]
     table = pd.DataFrame([{"beta": beta} | fit.summary for beta, fit in fits.items()])
     text = (
-        "With no signal, every β falls on one curve that bends from the Gaussian powers to those "
+        "With no signal, every β falls near one curve that bends from the Gaussian powers to those "
         "of KPZ, with no transition. The variance of ln Z and the wandering both go from t^(1/2) "
         f"to t^(2/3). The table's fits are over steps {steps // 8} to {steps}."
     )
@@ -150,6 +150,7 @@ def _weak_signal(steps: int, samples: int) -> Section:
         weak = signals[signals <= 1]
         axes.loglog(weak, polymer.weak_signal_overlap(weak), "k--", label="2ε²/3")
         axes.set(xlabel="signal ε", ylabel="overlap")
+        axes.minorticks_off()
         axes.set_xticks(signals, map("{:g}".format, signals))
         axes.legend()
 

@@ -18,10 +18,10 @@ def sections(quick: bool) -> list[Section]:
     """The figures, in the order of the argument."""
     return [
         _one_tree(),
-        _free_energy(14 if quick else 20),
+        _free_energy(14 if quick else 18),
         _fronts(),
         _speeds(100 if quick else 1000),
-        _phase_diagram(*((30, 12) if quick else (200, 30))),
+        _phase_diagram(*((30, 12) if quick else (200, 24))),
     ]
 
 
@@ -50,7 +50,7 @@ def _free_energy(depth: int) -> Section:
     beta, overlap = 1.0, np.arange(depth + 1) / depth
     sample = partial(polymer.sample_tree, assumed_signal=beta, depth=depth)
     means = {
-        signal: np.mean([sample(signal=signal, rng=i).table["log_partition"] for i in range(30)], 0)
+        signal: np.mean([sample(signal=signal, rng=i).table["log_partition"] for i in range(60)], 0)
         for signal in (0.6, float(polymer.tree_boundary(beta)), 1.8)
     }
 
@@ -64,7 +64,7 @@ def _free_energy(depth: int) -> Section:
         axes.legend()
 
     text = (
-        f"Lines are the GREM's, at β = 1; dots average 30 trees of depth {depth}, and lie lower by "
+        f"Lines are the GREM's, at β = 1; dots average 60 trees of depth {depth}, and lie lower by "
         "a term that vanishes with depth. At the threshold the maximum jumps from y = 0 to y = 1."
     )
     return Section("Free energy by overlap", text, draw, (7, 4.5))

@@ -5,6 +5,7 @@ So memory does not grow with the number of samples, and the number of threads ch
 """
 
 from collections.abc import Sequence
+from queue import LifoQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -90,14 +91,18 @@ def average(
     shape = (len(times), len(contrasts), len(OBSERVABLES), 2)
     starts = samples[::size]
     total = np.zeros(shape)
+    idle: LifoQueue[np.ndarray] = LifoQueue()  # One that no thread takes costs no memory.
+    for _ in range(min(thread_count(), len(starts))):
+        idle.put(passes.workspace(boxes, len(contrasts)))
     with progress.stage("Averaging over samples", len(starts)) as advance:
 
         def measure(start: int) -> np.ndarray:
             sums = np.zeros(shape)
             stop = min(start + size, samples.stop)
-            work = passes.workspace(boxes, len(contrasts))
+            work = idle.get()
             moves = (walk.teacher, walk.student)
             _measure(boxes, seed, start, stop, *moves, beta, boosts, asked, smooth, work, sums)
+            idle.put(work)
             advance()
             return sums
 

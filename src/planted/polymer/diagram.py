@@ -53,7 +53,7 @@ class PhaseDiagram(Result):
             mesh = axes.pcolormesh(grid.columns, grid.index, grid, shading="nearest", cmap=colors)
             figure.colorbar(mesh, location="top", label=title)
             axes.set(xlabel="assumed signal", ylabel="signal")
-            axes.autoscale(False)
+            axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())  # Fixed before the line is added.
             axes.axline((0, 0), slope=self.summary["nishimori_slope"], color="w", linestyle="--")
             axes.label_outer()
 

@@ -114,8 +114,8 @@ def ensemble(
     Examples
     --------
     >>> last = ensemble(signal=2, steps=32, samples=400).summary
-    >>> round(last["overlap"], 1), last["matched"]
-    (0.9, True)
+    >>> 0.83 < last["overlap"] < 0.87, last["matched"]
+    (True, True)
     """
     signals = Signals.checked(signal, noise, assumed_signal, assumed_noise)
     walk = Walk.checked(steps, dimensions, kernel, step, assumed_kernel, assumed_step)

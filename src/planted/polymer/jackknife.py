@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from planted.core import progress
+from planted.core.threads import thread_map
 from planted.polymer.averaging import Sums, average, lattice_for
 from planted.polymer.model import Signals, Walk, require_count
 
@@ -23,10 +24,15 @@ def batches(
     require_count("samples", samples, BATCHES)
     boxes = lattice_for(walk, signals.beta, signals.contrast)
     edges = itertools.pairwise(np.arange(BATCHES + 1) * samples // BATCHES)
-    return [
-        average(walk, boxes, signals.beta, [signals.contrast], times, seed, range(*edge), False)
-        for edge in progress.steps(edges, "Batches", BATCHES)
-    ]
+    student = (walk, boxes, signals.beta, [signals.contrast], times, seed)
+    with progress.stage("Batches of samples", BATCHES) as advance:
+
+        def measure(edge: tuple[int, int]) -> Sums:
+            sums = average(*student, range(*edge), smooth=False)
+            advance()
+            return sums
+
+        return thread_map(measure, edges)
 
 
 def jackknife(

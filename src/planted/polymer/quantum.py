@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import fft, special
+from numpy import fft
 
 from planted import transfer
 from planted.core import progress
@@ -94,6 +94,8 @@ def monitored_particle(
     >>> monitored_particle(dephasing=1, steps=10).summary["distance"] < 1e-12
     True
     """
+    from scipy import special
+
     strength = Signals.checked(signal).contrast
     check_positive("dephasing", dephasing, zero=True)
     check_positive("hopping", hopping)
@@ -108,7 +110,7 @@ def monitored_particle(
             f"The particle could travel {radius:,} sites; the limit is {MOST_RADIUS:,}. "
             "Take fewer steps."
         )
-    sites = np.arange(fft.next_fast_len(2 * radius + 1)) - radius
+    sites = np.arange(32 * (radius // 16 + 1)) - radius  # A length that suits the FFT.
     images, quantum, purity = _measure(sites, strength, dephasing, hopping, steps, generator(rng))
     moves = special.jv(np.arange(-reach, reach + 1), 2 * hopping) ** 2
     initial = special.jv(sites, 2 * hopping) ** 2
