@@ -1,1 +1,5 @@
-"""Follow faint particles through noisy movies."""
+"""Follow faint particles through noisy movies and kymographs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

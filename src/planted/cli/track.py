@@ -1,0 +1,111 @@
+"""``planted track``, ``demo``, ``simulate track`` and ``limit track``."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planted import tracking
+from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
+from planted.core.errors import PlantedError
+from planted.files.movie import read_movie
+
+
+@keywords_of(tracking.track)
+def track(
+    movie: Path,
+    /,
+    *,
+    output: Output = None,
+    plane: int | None = None,
+    channel: int | None = None,
+    position: int | None = None,
+    time_axis: int | None = None,
+    mask: Path | None = None,
+    background: str | None = None,
+    overwrite: Overwrite = False,
+    **options: Any,
+) -> None:
+    """Follow every particle in a movie or kymograph. Whatever is left out is learned.
+
+    Parameters
+    ----------
+    movie
+        TIFF, ND2, FITS, .npy, a video, a picture of a kymograph, or a folder or quoted glob of images.
+    plane
+        The Z plane, from 0, of a file that has both Z and time.
+    channel
+        The channel, from 0, of a file that has several.
+    position
+        The stage position, from 0, of a file that has several.
+    time_axis
+        The axis along which time runs: 0 is down a picture and 1 is across it.
+    mask
+        An image that is nonzero where to track.
+    background
+        The level without particles: a number, or an image.
+    """
+    background_file = Path(background) if background and Path(background).is_file() else None
+
+    def work() -> tracking.Tracks:
+        frames = read_movie(
+            movie, plane=plane, channel=channel, position=position, time_axis=time_axis
+        )
+        images = {"mask": mask, "background": background_file}
+        given: dict[str, Any] = {name: _image(path) for name, path in images.items() if path}
+        if background and not background_file:
+            given["background"] = _number(background)
+        with naming(movie):
+            return tracking.track(frames, **given, **options)
+
+    run(work, output, overwrite, movie, mask, background_file)
+
+
+def _image(path: Path) -> np.ndarray:
+    from planted.files.image import read_image
+
+    return np.asarray(read_image(path))
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise PlantedError(f"--background {text} is neither a number nor a file.") from None
+
+
+def demo(
+    *, output: Output = Path("demo"), snr: float = 1.0, rng: int = 0, overwrite: Overwrite = False
+) -> None:
+    """Plant 30 faint particles in noise, track them with nothing given, and score the result.
+
+    Parameters
+    ----------
+    snr
+        A spot's peak over the noise sd of one pixel.
+    rng
+        The seed of the scene.
+    """
+
+    def work() -> tracking.Tracks:
+        scene = tracking.simulate(snr=snr, rng=rng)
+        tracks = tracking.track(scene.frames)
+        summary = tracks.summary | {"score": tracking.score(tracks.table, scene.table)}
+        return dataclasses.replace(tracks, summary=summary, truth=scene.table)
+
+    run(work, output, overwrite)
+
+
+@keywords_of(tracking.simulate)
+def simulate(
+    *, output: Output = Path("scene"), overwrite: Overwrite = False, **options: Any
+) -> None:
+    """Write a movie of diffusing particles, movie.tif, and its truth, table.csv."""
+    run(lambda: tracking.simulate(**options), output, overwrite)
+
+
+@keywords_of(tracking.limit)
+def limit(*, output: Output = None, overwrite: Overwrite = False, **options: Any) -> None:
+    """Find by simulation the SNR that tracking needs, and the error to expect."""
+    run(lambda: tracking.limit(**options), output, overwrite)

@@ -1,0 +1,204 @@
+"""From what a camera recorded to a residual: flat, with the same noise everywhere, sd about one."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from planted.core.lanes import LANES
+from planted.core.threads import slices, thread_map
+from planted.tracking import background, defects, noise
+from planted.tracking.filters import Blur, sample
+from planted.tracking.levels import Levels, clipped_rms
+from planted.tracking.settings import Given, bin_pixels
+from planted.tracking.spots import spot_norm
+
+USUAL_PSF = 1.5
+"""Sets the background's resolution until the spots have been measured."""
+
+
+class Footage:
+    """A stretch of movie, whitened for spots of about this `psf`.
+
+    Attributes
+    ----------
+    binning : int
+        Wide spots are tracked in pixels that each average this many along an axis.
+    residual : (T, H, more than W) float32
+        With spare zeros on the right; `frames` is the same without them.
+    frame_noise, pixel_noise : (T,), (H, W)
+        Their product turns the residual's units back into the data's.
+    """
+
+    def __init__(self, raw: Any, span: slice, given: Given, psf: float) -> None:
+        self.binning = max(1, min(int(psf / 1.75), raw.shape[2] // 16))
+        self.given = given.binned(self.binning)
+        self.psf, self.sign = max(psf / self.binning, USUAL_PSF), 1
+        self.notes: dict[str, Any] = {}
+        length = span.stop - span.start
+        height, self.width = max(raw.shape[1] // self.binning, 1), raw.shape[2] // self.binning
+        # An odd number of vectors a row keeps the rows of a patch from sharing cache sets.
+        padded = LANES * ((self.width - 1) // LANES + 2 | 1)
+        self.residual = np.zeros((length, height, padded), np.float32)
+        self.frames = self.residual[..., : self.width]
+        self.dimensions = 2 if height > 1 else 1
+        self.stripes = [False, False]
+        self._copy(raw, span)
+        self._whiten()
+
+    def _copy(self, raw: Any, span: slice) -> None:
+        """Convert to float32 about the data's own level and scale, so that no digits are lost."""
+        middle = np.asarray(raw[(span.start + span.stop) // 2], float)
+        finite = middle[np.isfinite(middle)][:: 1 + middle.size // 10_007]
+        level = float(np.median(finite)) if finite.size else 0.0
+        scale = clipped_rms(finite - level) or abs(level) or 1.0
+        self.unit = 1.0 if 1e-6 < scale < 1e6 else scale
+        offset = level if self.given.background is None else self.given.background
+        offset = self.offset = np.asarray(offset, np.result_type(raw.dtype, np.float32))
+
+        def convert(part: slice) -> None:
+            piece, out = raw[span.start + part.start : span.start + part.stop], self.frames[part]
+            piece = bin_pixels(piece, self.binning)
+            with np.errstate(over="ignore", invalid="ignore"):
+                if self.unit == 1:
+                    np.subtract(piece, offset, out=out, dtype=offset.dtype, casting="unsafe")
+                else:
+                    out[...] = (piece - offset) / self.unit
+            if piece.dtype.kind == "f" and np.isinf(whole := self.residual[part]).any():
+                whole[np.isinf(whole)] = np.nan
+
+        thread_map(convert, slices(len(self.frames), 1 + self.frames.size // 2**20))
+        if self.given.hidden is not None:
+            self.hide(self.given.hidden)
+
+    def _whiten(self) -> None:
+        """Take out the background and the camera's artefacts, and even out the noise."""
+        pixels = defects.history(self.residual, self.width)
+        self.raw_mean = pixels.mean * self.unit + self.offset
+        self.hide(defects.blank(pixels))
+        static, gain = self.flatten(pixels)
+        self.static = static * self.unit + self.offset
+        pairs = sample(self.frames, 2, 200_000)
+        grain = clipped_rms(np.diff(pairs, axis=1)) / math.sqrt(2)
+        grain = max(grain, defects.roughness(pairs.reshape(-1, pairs.shape[-1])))
+        if grain > 0:
+            flat = pixels._replace(
+                mean=(pixels.mean - static) * gain, variance=pixels.variance * gain**2
+            )
+            self.hide(hot := defects.hot(flat, grain))
+            flashes = defects.remove_flashes(self.residual, self.width, grain)
+            if hot.any() or flashes > 20:
+                self.flatten()
+            self.notes |= {"bad_pixels": int(hot.sum()), "flashes": flashes}
+
+    def hide(self, pixels: np.ndarray) -> None:
+        """Treat these pixels as missing in every frame."""
+        if pixels.any():
+            self.frames[:, pixels] = np.nan
+
+    def flatten(self, raw: defects.PixelHistory | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Subtract what background is left and, the first time, even out the noise.
+
+        Return the background's mean over time, and each pixel's gain.
+        """
+        length, height, width = self.frames.shape
+        down, across = background.axis(height, self.psf), background.axis(width, self.psf)
+        survey = background.survey(self.residual, down, across)
+        coefficients = background.fit(survey.blocks, down, across)
+        if self.given.background is not None:
+            coefficients *= 0
+        frame_gain, pixel_gain = np.ones(length), np.ones((height, width), np.float32)
+        if raw is not None:
+            # Compression leaves still regions without noise, but they are no more certain for it.
+            variances = survey.variances + defects.roughness(raw.mean) ** 2
+            frame_gain, pixel_gain = noise.gains(variances, down, across)
+            self.frame_noise, self.pixel_noise = 1 / frame_gain, self.unit / pixel_gain
+        modes_y, modes_x = down.pixel_modes, across.pixel_modes
+        rows = survey.rows - coefficients @ modes_x.mean(axis=0) @ modes_y.T
+        columns = survey.columns - modes_y.mean(axis=0) @ coefficients @ modes_x.T
+        stripes = []
+        for index, (means, count) in enumerate([(rows, width), (columns, height)]):
+            if not self.stripes[index] and self.given.background is None:
+                self.stripes[index] = background.has_stripes(means * pixel_gain.mean(), count)
+            stripes.append(np.nan_to_num(means) * self.stripes[index])
+        if all(self.stripes):
+            stripes[1] -= stripes[1].mean(axis=1, keepdims=True)
+        gains = frame_gain, pixel_gain
+        background.subtract(self.residual, coefficients, down, across, (*stripes,), gains)
+        static = modes_y @ coefficients.mean(axis=0) @ modes_x.T
+        static += stripes[0].mean(axis=0)[:, None] + stripes[1].mean(axis=0)
+        return static.astype(np.float32), pixel_gain
+
+    def typical_noise(self) -> float:
+        """One unit of the residual, in the data's units."""
+        return float(np.median(self.pixel_noise[::4, ::4]))
+
+    def describe(self, found: Levels) -> dict[str, Any]:
+        """What was learned about the camera, in the data's units."""
+        sd = self.pixel_noise * found.grain * self.averaging()
+        skew = self.sign * found.skew * self.averaging()
+        gain, offset = noise.photon_scale(self.static, sd, skew, self.frames.size)
+        level = float(np.median(self.static[::4, ::4]))
+        return {"background": level, "gain": gain, "offset": offset, "stripes": any(self.stripes)}
+
+    def averaging(self) -> float:
+        """The factor by which binning has lowered white noise."""
+        return self.binning ** (self.dimensions / 2)
+
+    def amplitudes(self, points: np.ndarray) -> np.ndarray:
+        """The spots' peak heights, in the data's units."""
+        y, x = (
+            np.clip(np.rint(points[name]).astype(int), 0, size - 1)
+            for name, size in zip("yx", self.pixel_noise.shape, strict=True)
+        )
+        unit = self.pixel_noise[y, x] * self.frame_noise[points["frame"]]
+        return points["strength"] / spot_norm(points["width"], self.dimensions) * unit
+
+    def unbin(self, points: np.ndarray) -> None:
+        """Turn records from binned pixels to the movie's own."""
+        factor = self.binning
+        for axis in "yx"[-self.dimensions :] if factor > 1 else "":
+            for name in axis, f"{axis}_sample":
+                points[name] = points[name] * factor + (factor - 1) / 2
+            points[f"v{axis}"] *= factor
+            points[f"{axis}_var"] *= factor**2
+        for name, power in ("width", 1), ("step", 1), ("move_step", 1), ("move_var", 2):
+            points[name] *= factor**power
+
+    def for_one_frame(self) -> "Footage":
+        """The same camera, with one empty frame in place of the movie."""
+        other = copy.copy(self)
+        other.residual = np.zeros_like(self.residual[:1])
+        other.frames = other.residual[..., : self.width]
+        other.frame_noise, other.stripes = np.ones(1), list(self.stripes)
+        return other
+
+    def face(self, sign: int) -> None:
+        """Make spots of this polarity positive."""
+        if sign != self.sign:
+            self.sign = sign
+            parts = slices(len(self.residual))
+            thread_map(lambda part: np.negative(self.residual[part], self.residual[part]), parts)
+
+    def remove_texture(self, mean: np.ndarray) -> None:
+        """Subtract every pixel's own mean, and with it whatever never moves."""
+        self.frames -= np.nan_to_num(mean)
+        self.notes["texture_removed"] = True
+
+    def remove_haze(self, width: float) -> None:
+        """Subtract from each frame its own blur."""
+
+        def sharpen(part: slice) -> None:
+            blur = Blur.mean(self.residual.shape[1:], width)
+            haze, share = np.empty((2, *self.residual.shape[1:]), np.float32)
+            present = np.zeros_like(haze)
+            present[:, : self.width] = np.isfinite(self.frames[part]).any(axis=0)
+            blur(present, share)
+            share = present / np.maximum(share, 1e-3)
+            for plane in self.residual[part]:
+                blur(plane, haze)
+                plane -= haze * share
+
+        thread_map(sharpen, slices(len(self.residual), 1 + self.residual.size // 2**22))
+        self.notes["haze_removed"] = True

@@ -1,0 +1,145 @@
+"""Pixels that say nothing about the scene: hot, dead and noisy ones, and cosmic rays.
+
+What gives them away is sharpness. Light from a particle has passed through the optics, so it
+always spills on the pixels around; an immobile particle is therefore kept.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from planted.core import lanes
+from planted.core.jit import bare_kernel
+from planted.core.lanes import LANES, load, store
+from planted.core.threads import slices, thread_map
+from planted.tracking.levels import clipped_rms
+
+_SHARPEST = 2.5
+"""How many times brighter than its neighbours a spot's centre can be: that of a width of 0.74."""
+_FLASH = 5.0
+_MOST_FLASHES = 0.003
+"""If more than this share of the pixels flash, that is the noise itself, such as single photons."""
+
+
+class PixelHistory(NamedTuple):
+    """Each pixel's mean, and half the mean square of its change from frame to frame."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    frames: int
+
+
+def history(residual: np.ndarray, width: int) -> PixelHistory:
+    """One pass over the frames."""
+    length, height, padded = residual.shape
+    sums = np.zeros((height, 4, padded), np.float32)
+    thread_map(lambda rows: _add_up(residual, rows.start, rows.stop, sums), slices(height))
+    with np.errstate(invalid="ignore"):
+        means = sums[:, ::2, :width] / sums[:, 1::2, :width]
+    return PixelHistory(means[:, 0], means[:, 1] / 2, length)
+
+
+@bare_kernel
+def _add_up(residual: np.ndarray, top: int, bottom: int, sums: np.ndarray) -> None:
+    for band in range(top, bottom, 16):
+        for t in range(len(residual)):
+            for y in range(band, min(band + 16, bottom)):
+                for x in range(0, residual.shape[2], LANES):
+                    value = load(residual, (t, y, x))
+                    _tally(sums, y, 0, x, value)
+                    if t:
+                        change = value - load(residual, (t - 1, y, x))
+                        _tally(sums, y, 2, x, change * change)
+
+
+@bare_kernel
+def _tally(sums: np.ndarray, y: int, kind: int, x: int, value: object) -> None:
+    here, count = (y, kind, x), (y, kind + 1, x)
+    store(sums, here, load(sums, here) + lanes.if_below(value, np.inf, value, 0))
+    store(sums, count, load(sums, count) + lanes.if_below(value, np.inf, 1, 0))
+
+
+def _sides(image: np.ndarray) -> list[np.ndarray]:
+    """The mean of each pixel's two neighbours, along each axis that has any."""
+    padded = np.pad(np.nan_to_num(image), 1, mode="reflect")
+    sides = [(padded[1:-1, :-2] + padded[1:-1, 2:]) / 2]
+    return [*sides, (padded[:-2, 1:-1] + padded[2:, 1:-1]) / 2] if len(image) > 1 else sides
+
+
+def roughness(image: np.ndarray) -> float:
+    """The sd of an image's pixel-to-pixel variation, without its smooth part or its outliers."""
+    return clipped_rms(np.diff(image[:: 1 + image.size // 50_000], n=2, axis=1)) / math.sqrt(6)
+
+
+def hot(pixels: PixelHistory, grain: float) -> np.ndarray:
+    """Pixels of a flattened movie that are offset, or noisy, as their neighbours are not."""
+    mean = pixels.mean
+    error = max(grain / math.sqrt(pixels.frames), roughness(mean))
+    spill = np.min([np.sign(mean) * side for side in _sides(mean)], axis=0)
+    offset = np.abs(mean) > 5 * error + _SHARPEST * np.maximum(spill + error, 0)
+    around = np.maximum(np.min(_sides(pixels.variance), axis=0), grain**2)
+    noisy = pixels.variance > around * (4 + 40 / pixels.frames)
+    # Where light is so scarce that one photon makes a pixel stand out, none is at fault.
+    return (offset & (offset.mean() < 0.05)) | (noisy & (noisy.mean() < 0.02))
+
+
+def blank(pixels: PixelHistory) -> np.ndarray:
+    """Regions of a raw movie that never change although the rest does, such as a padded border."""
+    still = pixels.variance == 0
+    if still.sum() < 9 or still.mean() > 0.9 or pixels.frames < 4:
+        return np.zeros_like(still)
+    from scipy import ndimage
+
+    return ndimage.binary_opening(still, np.ones((min(len(still), 9), 9)))
+
+
+def remove_flashes(residual: np.ndarray, width: int, grain: float) -> int:
+    """Blank sharp, bright marks that last for one frame only. Return how many pixels that was."""
+
+    def find(part: slice) -> np.ndarray:
+        sites = np.empty((int(_MOST_FLASHES * residual[part].size) + 20, 3), np.int64)
+        count = _find_flashes(residual, width, part.start, part.stop, grain, sites)
+        return sites[: count if count < len(sites) else 0]
+
+    sites = np.concatenate(thread_map(find, slices(len(residual), 1 + residual.size // 2**22)))
+    residual[tuple(sites.T)] = np.nan
+    return len(sites)
+
+
+@bare_kernel
+def _find_flashes(
+    residual: np.ndarray, width: int, start: int, stop: int, grain: float, sites: np.ndarray
+) -> int:
+    count = 0
+    for t in range(start, stop):
+        for y in range(residual.shape[1]):
+            for left in range(0, width, LANES):
+                high = lanes.if_below(_FLASH * grain, load(residual, (t, y, left)), 1, 0)
+                if lanes.total(high) == 0:
+                    continue
+                for x in range(left, min(left + LANES, width)):
+                    if count < len(sites) and _is_flash(residual, width, t, y, x, grain):
+                        sites[count, 0], sites[count, 1], sites[count, 2] = t, y, x
+                        count += 1
+    return count
+
+
+@bare_kernel
+def _is_flash(residual: np.ndarray, width: int, t: int, y: int, x: int, grain: float) -> bool:
+    length, height, _ = residual.shape
+    value = residual[t, y, x] - (_FLASH - 1) * grain
+    if not value > grain:
+        return False
+    up, down = abs(y - 1) % height, y + 1 if y + 1 < height else max(y - 1, 0)
+    left, right = abs(x - 1), x + 1 if x + 1 < width else x - 1
+    across = residual[t, y, left] + residual[t, y, right]
+    along = residual[t, up, x] + residual[t, down, x]
+    if value < 0.85 * min(across, along):
+        return False
+    for other in abs(t - 1), t + 1 if t + 1 < length else t - 1:
+        for row in up, y, down:
+            for column in left, x, right:
+                if 2 * residual[other, row, column] > residual[t, y, x]:
+                    return False
+    return True

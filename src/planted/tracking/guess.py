@@ -1,0 +1,114 @@
+"""A first guess at the spots' polarity, width and step, before any is tracked.
+
+Noise is new in every frame and as often up as down; particles last and push one way. So the mean
+product of three successive band-passed frames is theirs alone. Its sign is the polarity, and it
+is largest at their own scale. A lone faint particle is too little for a mean, and is found by
+trying searches.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from planted.core.threads import thread_map
+from planted.tracking import levels, points
+from planted.tracking.filters import Blur, sample
+from planted.tracking.search import Odds, Target
+from planted.tracking.settings import Given
+
+_SCALES = 0.75 * 2 ** (np.arange(1, 8) / 2)
+_PEAK_TO_PSF = {1: 0.51, 2: 0.68}
+"""For a Gaussian spot, by the number of dimensions."""
+_TRIAL_WIDTHS = (1.0, 1.5, 2.2, 3.3)
+
+
+class Guess(NamedTuple):
+    """Good enough to search with."""
+
+    sign: int
+    psf: float
+    step: float
+
+    def scaled(self, factor: float) -> "Guess":
+        return Guess(self.sign, self.psf * factor, self.step * factor)
+
+
+def guess(residual: np.ndarray, width: int, given: Given) -> Guess:
+    """Guess what is not given."""
+    frames, sign, psf = residual[..., :width], given.sign, given.psf
+    if sign is None or psf is None:
+        found = None
+        for pixels in 600_000, 4_000_000:
+            if found is None and (pixels == 600_000 or frames.size > 800_000):
+                found = _by_skewness(sample(frames, 6, pixels), sign, psf)
+        sign, psf = found or _by_trial(residual, width, given)
+    step = _step(sample(frames, 12, 1_000_000), psf) if given.step is None else given.step
+    return Guess(sign, psf, step)
+
+
+def _by_skewness(runs: np.ndarray, sign: int | None, psf: float | None) -> tuple[int, float] | None:
+    dimensions = 2 if runs.shape[2] > 1 else 1
+    scales = _SCALES[: max(np.sum(5 * _SCALES < runs.shape[3]), 1)] if psf is None else [psf]
+    widths = sorted({round(factor * scale, 6) for scale in scales for factor in (1, 2)})
+
+    def smooth(width: float) -> np.ndarray:
+        return Blur.mean(runs.shape[2:], width).each(runs)
+
+    smoothed = dict(zip(widths, thread_map(smooth, widths), strict=True))
+    response, significance = np.zeros((2, len(scales)))
+    for index, scale in enumerate(scales):
+        every = np.s_[..., :: max(int(scale), 1), :: max(int(scale), 1)]
+        band = smoothed[round(scale, 6)][every] - smoothed[round(2 * scale, 6)][every]
+        product = band[:, :-2] * band[:, 1:-1] * band[:, 2:] if band.shape[1] > 2 else band**3
+        independent = runs.size * product.shape[1] / runs.shape[1] / (2.2 * scale) ** dimensions
+        mean = float(product.mean())
+        significance[index] = mean / (float(band.std()) ** 3 + 1e-30) * math.sqrt(independent)
+        # In units of what white noise gives by chance.
+        response[index] = mean * scale**dimensions
+    candidates = np.abs(significance) > 4.5
+    candidates &= sign is None or np.sign(response) == sign
+    if not candidates.any():
+        return None
+    best = int(np.argmax(np.abs(response) * candidates))
+    sign, peak = int(np.sign(response[best])), scales[best]
+    around = sign * response[max(best - 1, 0) : best + 2]
+    if len(around) == 3 and around.min() > 0 and around.argmax() == 1:
+        low, top, high = np.log(around)
+        peak *= 2 ** ((low - high) / (low - 2 * top + high) / 4)
+    return sign, psf or float(peak) * _PEAK_TO_PSF[dimensions]
+
+
+def _by_trial(residual: np.ndarray, width: int, given: Given) -> tuple[int, float]:
+    """The polarity and width whose odds rise soonest and stay highest."""
+    nothing = points.blank(0)
+    frames = residual[: max(20_000_000 // residual[0].size, 40)]
+
+    def odds_of(psf: float) -> list[tuple[float, int, float]]:
+        found = levels.measure(frames[..., :width], psf)
+        strength = found.faintest()
+        trials = []
+        for sign in [given.sign] if given.sign else [1, -1]:
+            step, noise = given.step or psf / 2, strength / levels.FAINTEST
+            target = Target(psf, step, sign * strength, noise, 15.0, sign * found.skew)
+            odds = Odds(frames.shape[1:], width, target)
+            peaks = np.log([odds.update(plane, nothing) + 1 for plane in frames])
+            trials.append((float(np.sum(peaks**2)), sign, psf))
+        return trials
+
+    trials = thread_map(odds_of, [given.psf] if given.psf else _TRIAL_WIDTHS)
+    return max(trial for group in trials for trial in group)[1:]
+
+
+def _step(runs: np.ndarray, psf: float) -> float:
+    """Filtered frames τ apart have a covariance of (4 psf² + τ step²) to the power -d/2."""
+    lags = 1, min(runs.shape[1] - 1, 6)
+    matched = np.nan_to_num(levels.at_spot_scale(runs, psf)[1])
+    matched -= matched.mean()
+    soon, late = (float(np.mean(matched[:, lag:] * matched[:, :-lag])) for lag in lags)
+    chance = matched.var() * math.sqrt(6 / matched.size)
+    if lags[1] < 2 or soon < 8 * chance:
+        return psf / 2
+    ratio = (soon / max(late, soon / lags[1])) ** (1 if runs.shape[2] > 1 else 2)
+    square = 4 * (ratio - 1) / max(lags[1] - ratio, 0.5)
+    return psf * math.sqrt(min(max(square, 0.04), 2.0))

@@ -1,0 +1,61 @@
+"""How the noise varies over the field and in time, and what that says about the camera.
+
+Photon noise has a variance of gain × (level − offset). Dividing by a smooth map of the noise
+makes it the same everywhere, whatever its cause, so the tracker never needs those two numbers.
+They are worked out for the user.
+"""
+
+import math
+
+import numpy as np
+
+from planted.tracking import background
+
+
+def gains(
+    variances: np.ndarray, down: background.Axis, across: background.Axis
+) -> tuple[np.ndarray, np.ndarray]:
+    """One over the noise, as a factor for each frame times a smooth one for each pixel."""
+    shape = len(down.pixel_modes), len(across.pixel_modes)
+    usable = variances > 0
+    if not usable.any():
+        return np.ones(len(variances)), np.ones(shape, np.float32)
+    typical = _middle(variances[:: 1 + len(variances) // 64], axis=0)
+    level = (
+        float(np.median(typical[typical > 0])) if (typical > 0).any() else variances[usable].mean()
+    )
+    typical = np.clip(typical, level / 50, level * 50)
+    logs = background.fit(np.log(typical / level)[None], down, across)[0]
+    logs = np.clip(down.pixel_modes @ logs @ across.pixel_modes.T, -4, 4)
+    in_time = _middle((variances / typical).reshape(len(variances), -1), axis=1)
+    in_time = background.keep_significant(np.log(np.clip(np.nan_to_num(in_time, nan=1), 0.1, 10)))
+    in_time -= np.median(in_time)
+    return np.exp(-in_time / 2), (np.exp(-logs / 2) / math.sqrt(level)).astype(np.float32)
+
+
+def _middle(values: np.ndarray, axis: int) -> np.ndarray:
+    """The median without NaN, or the mean where sparse counts make the median zero."""
+    count = np.sum(~np.isnan(values), axis=axis, keepdims=True)
+    median = np.take_along_axis(np.sort(values, axis), count // 2 - (count > 2), axis)
+    with np.errstate(invalid="ignore"):
+        mean = np.nansum(values, axis=axis, keepdims=True) / count
+    return np.where(median > 0, median, mean).squeeze(axis)
+
+
+def photon_scale(
+    level: np.ndarray, sd: np.ndarray, skew: float, pixels: int
+) -> tuple[float | None, float | None]:
+    """The counts that one photon gives, and the level at which the variance would be zero.
+
+    An uneven background shows them in how the variance follows the level. On a flat one only the
+    skewness does, which is gain / sd. None, None if the noise shows no sign of photons.
+    """
+    level, variance = level[::4, ::4].ravel(), sd[::4, ::4].ravel() ** 2
+    follows = variance.std() > 0.05 * variance.mean() and level.std() > 0
+    if follows and np.corrcoef(level, variance)[0, 1] > 0.9:
+        gain = np.polyfit(level, variance, 1)[0]
+    elif skew > 0.03 + 60 / math.sqrt(min(pixels, 1_000_000)):
+        gain = skew * math.sqrt(variance.mean())
+    else:
+        return None, None
+    return float(gain), float(level.mean() - variance.mean() / gain)

@@ -1,0 +1,103 @@
+"""Pictures of tracks."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from planted.core.report import COLORS
+
+if TYPE_CHECKING:
+    from planted.tracking.result import Tracks
+
+TRACK_COLORS = ("#ffb000", "#4dc3ff", "#ff6b9d", "#5fe08a", "#ff7a45", "#c9a0ff", "#f5f55a")
+"""Bright enough for a grey image."""
+_MOST_VERTICES = 200_000
+
+
+def _draw_tracks(axes: Axes, table: pd.DataFrame, **style: object) -> None:
+    down = "y" if "y" in table else "frame"
+    table = table[table["frame"] % (1 + len(table) // _MOST_VERTICES) == 0]
+    table = table.sort_values("particle", kind="stable")
+    names, starts = np.unique(table["particle"], return_index=True)
+    lines = np.split(table[["x", down]].to_numpy(), starts[1:])
+    colors = [TRACK_COLORS[name % len(TRACK_COLORS)] for name in names]
+    axes.add_collection(LineCollection(lines, **({"colors": colors, "lw": 1.0} | style)), False)
+
+
+def _panels(
+    figure: Figure, image: np.ndarray, box: tuple[float, ...], titles: list[str], flat: bool
+) -> np.ndarray:
+    """The same image in each panel; dimmed in all but the first, for tracks to go on."""
+    panels = figure.subplots(1, len(titles), sharex=True, sharey=True)
+    for index, (axes, title) in enumerate(zip(panels, titles, strict=True)):
+        axes.set(title=title, xlabel="x (px)", facecolor="black")
+        aspect, alpha = "auto" if flat else "equal", 0.55 if index else 1
+        axes.imshow(image, cmap="gray", extent=box, aspect=aspect, alpha=alpha)
+    panels[0].set_ylabel("frame" if flat else "y (px)")
+    return panels
+
+
+def scene(figure: Figure, frames: np.ndarray, truth: pd.DataFrame) -> None:
+    """A simulated movie beside its planted tracks."""
+    flat = frames.ndim == 2
+    image = frames if flat else frames[len(frames) // 2]
+    box = (-0.5, image.shape[1] - 0.5, len(image) - 0.5, -0.5)
+    titles = ["The data" if flat else "One frame", "The planted tracks"]
+    _draw_tracks(_panels(figure, image, box, titles, flat)[1], truth)
+
+
+def overview(figure: Figure, tracks: "Tracks") -> None:
+    """One frame as recorded, and the tracks over it."""
+    top, left, binning = tracks.preview_place
+    flat, middle = "y" not in tracks.table, len(tracks.preview) // 2
+    image = tracks.preview[:, 0] if flat else tracks.preview[middle]
+    bottom = top + len(image) * binning
+    if flat:
+        top, bottom = 0, len(image) * tracks.preview_frames[1]
+    box = (left - 0.5, left + image.shape[1] * binning - 0.5, bottom - 0.5, top - 0.5)
+    titles = ["The data" if flat else f"Frame {tracks.preview_frames[middle]}, as recorded"]
+    titles += ["The tracks found"] + ["The tracks planted"] * (tracks.truth is not None)
+    panels = _panels(figure, image, box, titles, flat)
+    _draw_tracks(panels[1], tracks.table)
+    if tracks.truth is not None:
+        _draw_tracks(panels[2], tracks.truth, colors="white")
+
+
+def motion(figure: Figure, tracks: "Tracks") -> None:
+    """The mean squared displacement, and each particle's diffusion."""
+    assert tracks.msd is not None and tracks.per_particle is not None
+    curve, each = figure.subplots(1, 2)
+    lag, diffusion = tracks.msd["lag"], tracks.summary["diffusion"]
+    free = 2 * tracks.drift.shape[1] * diffusion * lag
+    curve.plot(lag, tracks.msd["msd"], "o", ms=4, label="measured")
+    curve.plot(lag, free, color=COLORS[1], label="free diffusion")
+    curve.set(xlabel="lag (frames)", ylabel="mean squared displacement (px²)")
+    curve.set(xlim=(0, None), ylim=(0, None))
+    curve.legend()
+
+    table = tracks.per_particle.dropna().sort_values("diffusion")
+    table = table.iloc[:: 1 + len(table) // 400]
+    rank = (np.arange(len(table)) + 0.5) / max(len(table), 1) * 100
+    each.vlines(rank, table["diffusion_low"], table["diffusion_high"], color=COLORS[5], lw=1)
+    each.plot(rank, table["diffusion"], ".", label="each particle, with its 95% interval")
+    each.axhline(diffusion, color=COLORS[1], label="overall")
+    top = max(1.5 * table["diffusion_high"].quantile(0.9) if len(table) else 0, 2 * diffusion, 1e-6)
+    each.set(xlabel="particles, slowest first (%)", ylabel="diffusion (px²/frame)", ylim=(0, top))
+    each.legend(loc="upper left")
+
+
+def checks(figure: Figure, tracks: "Tracks") -> None:
+    """What would show a fault: particles over time, their error bars, and pixel locking."""
+    table = tracks.table
+    count, errors, fractions = figure.subplots(1, 3)
+    count.plot(np.bincount(table["frame"], table["presence"], tracks.summary["shape"][0]))
+    count.set(xlabel="frame", ylabel="particles visible", ylim=(0, None))
+    sd = table["x_sd"]
+    errors.stairs(*np.histogram(sd, 30, (0, sd.quantile(0.99) + 1e-6)), fill=True)
+    errors.set(xlabel="error of x (px)", ylabel="positions")
+    fractions.stairs(*np.histogram((table["x"] + 0.5) % 1 - 0.5, 10, (-0.5, 0.5)), fill=True)
+    fractions.set(xlabel="x from the pixel's centre (px)", ylabel="positions")

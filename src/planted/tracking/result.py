@@ -1,0 +1,116 @@
+"""What `track` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from planted.core.report import Section
+from planted.core.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Tracks(Result):
+    """Every particle's track. `table` has a row for each particle in each frame.
+
+    Attributes
+    ----------
+    per_particle : DataFrame or None
+        A row for each particle: its frames, amplitude, width, velocity and diffusion.
+    msd : DataFrame or None
+        The mean squared displacement by lag, summed over the axes, with the drift removed.
+    drift : (T, axes)
+        How far the stage has moved since the first frame, in pixels.
+    preview, preview_frames, preview_place
+        Some of the frames as bytes; their numbers; and their top, left and binning.
+    truth : DataFrame or None
+        The planted tracks, in the demo.
+    """
+
+    kind = "tracking.Tracks"
+    title = "Particle tracks"
+
+    per_particle: pd.DataFrame | None
+    msd: pd.DataFrame | None
+    drift: np.ndarray
+    preview: np.ndarray
+    preview_frames: np.ndarray
+    preview_place: list[int]
+    truth: pd.DataFrame | None = None
+
+    def describe(self) -> list[str]:
+        summary = self.summary
+        frames, count = summary["shape"][0], summary["particles"]
+        if not summary["found"]:
+            return [f"Nothing found in {frames:,} frames.", *self._remarks()]
+        snr = summary["amplitude"] / summary["noise"]
+        lines = [
+            f"Found {count:,} {summary['polarity']} particle{'s' * (count > 1)} "
+            f"in {frames:,} frames.",
+            f"A typical spot has an sd of {summary['psf']:.2f} px and a peak of {snr:.2g} times the "
+            f"noise, and is located to {self.table['x_sd'].median():.2g} px.",
+            self._diffusion("", "px²/frame"),
+        ]
+        if "diffusion_um2_per_s" in summary:
+            lines[-1] = self._diffusion("_um2_per_s", "µm²/s")
+        if "score" in summary:
+            lines.append(
+                "Against the truth: F1 {f1:.3f}, IDF1 {idf1:.3f}; 95% intervals hold {coverage:.1%} "
+                "of the positions.".format(**summary["score"])
+            )
+        return lines + self._remarks()
+
+    def _diffusion(self, suffix: str, unit: str) -> str:
+        interval = self.summary[f"diffusion_interval{suffix}"]
+        how = "95%: {:.3g} to {:.3g}".format(*interval) if interval else "from the step given"
+        return f"Diffusion: {self.summary[f'diffusion{suffix}']:.3g} {unit} ({how})."
+
+    def _remarks(self) -> list[str]:
+        summary = self.summary
+        remarks = {
+            "bad_pixels": "{:,} hot or dead pixels",
+            "flashes": "{:,} pixels hit by single flashes",
+            "stripes": "read-out stripes",
+            "texture_removed": "a fixed texture",
+            "haze_removed": "a haze (which makes spots look somewhat narrower and fainter)",
+        }
+        removed = [text.format(summary[key]) for key, text in remarks.items() if summary.get(key)]
+        lines = [f"Left out: {', '.join(removed)}."] if removed else []
+        if speed := float(np.linalg.norm(summary["drift"])):
+            lines.append(f"A drift of {speed:.2g} px/frame is not counted as diffusion.")
+        return lines + summary["notes"]
+
+    def to_napari(self) -> np.ndarray:
+        """Rows of particle, frame, y, x, as ``viewer.add_tracks`` takes. A kymograph's y is 0."""
+        columns = self.table.reindex(columns=["particle", "frame", "y", "x"], fill_value=0)
+        return columns.sort_values(["particle", "frame"]).to_numpy(float)
+
+    def to_trackmate(self, path: str | Path, *, image: str | Path | None = None) -> None:
+        """Write XML that Fiji opens with Plugins > Tracking > Load a TrackMate file.
+
+        `image` is the movie's file, on which TrackMate then shows the tracks.
+        """
+        from planted.files.trackmate import write_trackmate
+
+        scales = {name: self.summary[name] for name in ("pixel_size", "frame_interval", "shape")}
+        radius = 2**0.5 * (self.summary["psf"] or 1)
+        write_trackmate(self.table, path, radius=radius, image=image, **scales)
+
+    def export(self, folder: Path) -> None:
+        if self.summary["found"]:
+            self.to_trackmate(folder / "trackmate.xml")
+
+    def draw(self, figure: "Figure") -> None:
+        from planted.tracking import plot
+
+        plot.overview(figure, self)
+
+    def sections(self) -> list[Section]:
+        from planted.tracking import page
+
+        return page.sections(self)

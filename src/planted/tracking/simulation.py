@@ -1,0 +1,152 @@
+"""Plant particles in noise, so that the tracker's answer can be held against the truth."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from planted.core.errors import PlantedError, check_count, check_positive
+from planted.core.randomness import Seed, generator
+from planted.core.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_PIXELS = 2**30
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scene(Result):
+    """A simulated movie, `frames`, and its truth: a `table` row for each visible particle."""
+
+    kind = "tracking.Scene"
+    title = "A simulated movie"
+    frames: np.ndarray
+
+    def describe(self) -> list[str]:
+        shape = " x ".join(map(str, self.frames.shape))
+        return [f"Planted {self.summary['particles']} particles in a movie of {shape}."]
+
+    def draw(self, figure: "Figure") -> None:
+        from planted.tracking import plot
+
+        plot.scene(figure, self.frames, self.table)
+
+    def export(self, folder: Path) -> None:
+        import tifffile
+
+        axes = "TYX" if self.frames.ndim == 3 else "TX"
+        tifffile.imwrite(
+            folder / "movie.tif", self.frames, photometric="minisblack", metadata={"axes": axes}
+        )
+
+
+def simulate(
+    *,
+    snr: float = 1.0,
+    particles: int = 30,
+    length: int = 100,
+    size: int = 128,
+    psf: float = 1.5,
+    step: float = 0.7,
+    speed: float = 0.0,
+    transient: float = 0.5,
+    longest_gap: int = 0,
+    photons: float | None = None,
+    kymograph: bool = False,
+    rng: Seed = None,
+) -> Scene:
+    """Make a movie of particles that diffuse between reflecting walls.
+
+    Parameters
+    ----------
+    snr : float
+        A spot's peak over the noise sd of one pixel. Particles range from 0.8 to 1.25 times this.
+    particles : int
+        How many to plant.
+    length : int
+        The number of frames.
+    size : int
+        The side of a frame, in pixels.
+    psf : float
+        The spot's Gaussian sd, in pixels.
+    step : float
+        The sd of one frame's random move along one axis, in pixels.
+    speed : float
+        Each particle also gets a steady velocity of up to this along each axis, in pixels a frame.
+    transient : float
+        The share of particles that appear and vanish, after 30% to 80% of the movie.
+    longest_gap : int
+        Particles blink, about every 25 frames, for up to this many frames.
+    photons : float, optional
+        Count photons on this mean background. By default the noise is Gaussian, of sd 1.
+    kymograph : bool
+        Make (length, size) lines, not (length, size, size) frames.
+    rng : int, optional
+        The seed.
+    """
+    settings = dict(locals())
+    for name in "snr", "step", "speed", "transient":
+        check_positive(name, settings[name], zero=True)
+    for name, least in ("particles", 0), ("length", 2), ("size", 8), ("longest_gap", 0):
+        check_count(name, settings[name], least)
+    check_positive("psf", psf)
+    check_positive("photons", photons)
+    shape = (length, size) if kymograph else (length, size, size)
+    if max(np.prod(shape, dtype=float), 50.0 * length * particles) > MOST_PIXELS:
+        raise PlantedError(f"A simulation holds up to {MOST_PIXELS:,} pixels. Ask for less.")
+
+    random = generator(rng, repeatable=False)
+    axes = ["x"] if kymograph else ["y", "x"]
+    moves = random.normal(0, step, (length, particles, len(axes)))
+    moves += random.uniform(-speed, speed, moves.shape[1:])
+    free = random.uniform(0, size - 1, moves.shape[1:]) + np.cumsum(moves, axis=0)
+    places = size - 1 - np.abs(free % (2 * size - 2) - (size - 1))
+    frame, particle = np.nonzero(_visible(length, particles, transient, longest_gap, random))
+    brightness = random.uniform(0.8, 1.25, particles) if particles > 1 else np.ones(particles)
+    truth = pd.DataFrame(
+        {"frame": frame}
+        | dict(zip(axes, places[frame, particle].T, strict=True))
+        | {"particle": particle, "amplitude": snr * brightness[particle] * (photons or 1) ** 0.5}
+    )
+    frames = render(truth, shape, psf)
+    if photons is None:
+        frames += random.standard_normal(shape, np.float32)
+    else:
+        frames = random.poisson(frames + photons).astype(np.float32)
+    return Scene(table=truth, summary={"particles": particles}, settings=settings, frames=frames)
+
+
+def _visible(
+    length: int, particles: int, transient: float, longest_gap: int, random: np.random.Generator
+) -> np.ndarray:
+    visible = np.ones((length, particles), bool)
+    for particle in range(min(int(transient * particles), particles)):
+        life = round(random.uniform(0.3, 0.8) * length)
+        born = random.integers(length - life + 1)
+        visible[:born, particle] = visible[born + life :, particle] = False
+    for particle in range(particles if longest_gap else 0):
+        frame = 0
+        while (frame := frame + 5 + random.geometric(1 / 20)) < length:
+            dark = random.integers(1, longest_gap + 1)
+            visible[frame : frame + dark, particle] = False
+            frame += dark
+    return visible
+
+
+def render(truth: pd.DataFrame, shape: tuple[int, ...], psf: float) -> np.ndarray:
+    """The noiseless frames of a table with frame, y (unless a kymograph), x and amplitude."""
+    frames = np.zeros(shape, np.float32)
+    offsets = np.arange(-int(5 * psf) - 1, int(5 * psf) + 2)
+    index: list[np.ndarray] = [truth["frame"].to_numpy()]
+    value = truth["amplitude"].to_numpy()
+    for name, size in zip("yx"[3 - len(shape) :], shape[1:], strict=True):
+        centre = truth[name].to_numpy().reshape(-1, *[1] * value.ndim)
+        pixel = np.rint(centre).astype(int) + offsets
+        bell = np.exp(-0.5 * ((pixel - centre) / psf) ** 2) * ((pixel >= 0) & (pixel < size))
+        index = [*(part[..., None] for part in index), np.clip(pixel, 0, size - 1)]
+        value = value[..., None] * bell
+    np.add.at(frames, tuple(index), value.astype(np.float32))
+    return frames
