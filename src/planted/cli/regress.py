@@ -12,7 +12,7 @@ from planted import regression
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core.errors import PlantedError
 from planted.core.result import Result
-from planted.files.table import find_column, read_table
+from planted.files.table import describe_skipped, find_column, read_table
 
 File = Annotated[Path, Parameter(help="A table with a row for each sample.")]
 Target = Annotated[
@@ -73,7 +73,7 @@ def _apply(
     options: dict[str, Any],
 ) -> Result:
     table = read_table(file)
-    skipped = table.attrs["skipped"]
+    notes = describe_skipped(table)
     with naming(file):
         table = table.drop(columns=[_column(table, name) for name in ignore or []])
         if table.shape[1] < 2:
@@ -81,15 +81,14 @@ def _apply(
         usual = find_column(table, "y", "target", "response") or table.columns[-1]
         name = usual if target is None else _column(table, target)
         result = verb(table.drop(columns=name), table[name], **options)
-    notes = [] if target else [f"The column predicted is {name!r}; --target chooses another."]
-    if skipped:
-        notes.append(f"Lines skipped as not data: {len(skipped):,}, from line {skipped[0][0]}.")
+    if target is None:
+        notes.append(f"The column predicted is {name!r}; --target chooses another.")
     summary = result.summary | {"target": name, "notes": result.summary["notes"] + notes}
     return replace(result, summary=summary)
 
 
 def _column(table: pd.DataFrame, name: str) -> str:
-    found = name if name in table else find_column(table, name)
+    found = find_column(table, name)
     if found is None:
         known = ", ".join(map(str, table.columns[:12])) + (", ..." if table.shape[1] > 12 else "")
         raise PlantedError(f"has no column {name!r}. Choose from {known}.")

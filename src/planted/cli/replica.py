@@ -265,15 +265,16 @@ def trick(
     if source.lower() in ("rem", "sk"):
         verb = replica.spin_glass_trick if source.lower() == "sk" else replica.random_energy_trick
         return _show(lambda: verb(beta, spins=spins, order=order), output, overwrite)
-    from planted.files.table import find_column, read_table
+    from planted.files.cells import as_numbers
+    from planted.files.table import describe_skipped, find_column, read_table
 
     table = read_table(source)
     only = table.columns[0] if table.shape[1] == 1 else None
     name = find_column(table, column) if column else only
     if name is None:
         raise PlantedError(f"{source}: choose a --column from {', '.join(table.columns[:12])}.")
-    if skipped := len(table.attrs["skipped"]) + table[name].isna().sum():
-        progress.say(f"Lines skipped as not data: {skipped:,}.")
+    for line in describe_skipped(table):
+        progress.say(line)
     with naming(source):
-        result = replica.continuation(samples=table[name].dropna(), order=order)
+        result = replica.continuation(samples=as_numbers(table[name]).dropna(), order=order)
     _show(lambda: result, output, overwrite, Path(source))
