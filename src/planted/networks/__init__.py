@@ -1,4 +1,4 @@
-"""Communities in networks: whether there are any, which they are, and the limits of finding them."""
+"""Communities in networks: whether there are any, which they are, and the limits."""
 
 import lazy_loader
 

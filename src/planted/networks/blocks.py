@@ -72,8 +72,9 @@ def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEE
     sizes = np.ones(links.nodes) @ state.beliefs
     model = problem.features.model() if problem.features else None
     base = 2 * links.edges / links.nodes**2
+    contrast = _contrast(pairs, base * np.outer(state.mass, state.mass), form)
+    evidences = []
     for step in range(sweeps):
-        contrast = _contrast(pairs, base * np.outer(state.mass, state.mass), form)
         shares = np.ones(groups) if form == "equal" else sizes + 1
         fields = known if model is None else model(state.beliefs) + (0 if known is None else known)
         sweep = state.sweep(
@@ -85,14 +86,17 @@ def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEE
             one_between=form != "full",
         )
         pairs, sizes = sweep.pairs[0], sweep.sizes
+        evidences.append(sweep.log_evidence + links.edges)
         if converged := sweep.change < _TOLERANCE:
             break
+        # A hub that changes group upsets the counts for one sweep; the rates must not chase it.
+        wanted = _contrast(pairs, base * np.outer(state.mass, state.mass), form)
+        contrast = wanted.clip(contrast / 4, contrast * 1.5)
     rates = {"full": groups * (groups - 1) / 2, "within": groups, "equal": 1}[form]
     width = problem.features.scores.shape[1] if problem.features else 0
     cost = rates * math.log(1 + links.edges) + (groups - 1) * (1 + width) * math.log(links.nodes)
-    return Fit(
-        state.beliefs, contrast, form, sweep.log_evidence + links.edges - cost / 2, converged
-    )
+    evidence = evidences[-1] if converged else min(evidences[-6:])
+    return Fit(state.beliefs, contrast, form, evidence - cost / 2, converged)
 
 
 def _known(labels: np.ndarray | None, groups: int) -> np.ndarray | None:

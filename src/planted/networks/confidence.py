@@ -26,10 +26,11 @@ def misfits(problem: Problem, spectrum: Spectrum, found: Fit, random: np.random.
     """Whether the data show more than the fitted model can produce."""
     finer = (np.abs(spectrum.strengths) > 1.05).sum() >= found.groups
     counts = problem.features is not None and problem.features.counts
-    return bool(finer or counts or _too_many_triangles(problem, found, random))
+    return bool(finer or counts or too_many_triangles(problem, found, random))
 
 
-def _too_many_triangles(problem: Problem, found: Fit, random: np.random.Generator) -> bool:
+def too_many_triangles(problem: Problem, found: Fit, random: np.random.Generator) -> bool:
+    """Compare the triangles on an edge, from a sample of two-step paths, with the model's."""
     links, degrees = problem.links, problem.links.degrees
     if not links.edges:
         return False
@@ -58,10 +59,7 @@ def resampled(
         part = replace(problem, links=links.subgraph(own.random(links.edges) < _KEPT))
         if problem.labels is not None:
             return fit(part, starts.from_labels(part, groups, sign), found.form, _SWEEPS).beliefs
-        points = placings[number % len(placings)]
-        if points.shape[1] >= 2 * groups:  # Components of features: these are resampled too.
-            points = points * (own.random(points.shape[1]) < _KEPT)
-        start = starts.guess(points, groups, None, own, quick=True)
+        start = starts.varied(placings[number % len(placings)], groups, None, own)
         beliefs = fit(part, start, found.form, _SWEEPS).beliefs
         return beliefs[:, starts.matching(found.beliefs, beliefs)]
 

@@ -12,7 +12,7 @@ is a p-value too:
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -28,7 +28,8 @@ LEVEL = 0.05
 _SMALL = 50_000
 """The most edges for which whole copies of the graph are analysed."""
 _HELD_SHARE, _MOST_HELD = 0.05, 50_000
-_LANCZOS_STEPS = 32
+_STEPS, _JOINT_STEPS = 32, 52
+"""Of Lanczos. Too few cost power, never validity."""
 
 
 def detect(
@@ -38,8 +39,8 @@ def detect(
     if links.edges < 2:
         return _clumps(features) if features else 1.0, None
     small = links.edges <= _SMALL
-    for_graph = 0.9 if features else 1.0
-    p_value = _clumps(features) / (1 - for_graph) if features else 1.0
+    for_graph = 0.9 if features and features.spikes else 1.0
+    p_value = _clumps(features) / (1 - for_graph) if features and features.spikes else 1.0
     held = _hold_out(links.edges, random)
     training = links.subgraph(~held)
     fitted = spectrum(training, 1 if small else least, 1 if small else most, random)
@@ -61,10 +62,10 @@ def _hold_out(edges: int, random: np.random.Generator) -> np.ndarray:
     return held
 
 
-def _rank(statistics: list[np.ndarray]) -> float:
+def _rank(statistics: list[np.ndarray], handicaps: Sequence[float] = (0,)) -> float:
     """The share of graphs at least as extreme as the first, by the most extreme statistic."""
     scores = [(column - column.mean()) / (column.std() + 1e-9) for column in statistics]
-    extreme = np.max(scores, axis=0)
+    extreme = np.max(np.transpose(scores) - handicaps, axis=1)
     return float(np.mean(extreme >= extreme[0] - 1e-3))
 
 
@@ -90,8 +91,8 @@ def _held_out(
         signs.append(np.sign(found.strengths[:count]))
     if features and features.faint is None:
         columns.append(features.scores)
-    swaps = int(np.clip(len(held) // 10, 20, 2000))
-    copies = rewired(links, held, np.hstack(columns), samples=499, swaps=swaps, random=random)
+    swaps = int(np.clip(len(held) // 40, 20, 500))
+    copies = rewired(links, held, np.hstack(columns), samples=999, swaps=swaps, random=random)
     sums = np.array([sums for _, sums in copies]).round(4)
     *parts, rest = np.split(sums, np.cumsum([len(sign) for sign in signs]), axis=1)
     statistics = [part @ sign for part, sign in zip(parts, signs, strict=True)]
@@ -101,7 +102,7 @@ def _held_out(
 def _whole(links: Links, features: Features | None, random: np.random.Generator) -> float:
     faint = features.faint if features else None
     scores = features.scores if features and faint is None else np.empty((links.nodes, 0))
-    samples, swaps = 99 if faint is None else 59, max(links.edges, 200)
+    samples, swaps = 99 if faint is None else 59, max(2 * links.edges, 200)
     copies = rewired(
         links, np.arange(links.edges), scores, samples=samples, swaps=swaps, random=random
     )
@@ -124,21 +125,22 @@ def _whole(links: Links, features: Features | None, random: np.random.Generator)
     lowest, highest = _extremes(
         lambda x: scale * centred_product(graphs, degrees, scale * x), start
     )
-    statistics = [-lowest, highest]
+    statistics, handicaps = [-lowest, highest], [0.0]
     if faint is not None:
+        handicaps = [1, 1, 0, 0.5]  # The joint matrix sees most of what the graph alone does.
         for sign in 1, -1:
             product = partial(joint_product, graphs, degrees, faint, sign)
-            statistics.append(_extremes(product, start)[1])
+            statistics.append(_extremes(product, start, _JOINT_STEPS)[1])
     elif features:
         statistics.append(_alignment(np.round(sums, 3)))
-    return _rank([column.round(4) for column in statistics])
+    return _rank([column.round(4) for column in statistics], handicaps)
 
 
 def _extremes(
-    product: Callable[[np.ndarray], np.ndarray], start: np.ndarray
+    product: Callable[[np.ndarray], np.ndarray], start: np.ndarray, steps: int = _STEPS
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lanczos estimates of the lowest and highest eigenvalue of each row's matrix, all at once."""
-    steps = min(_LANCZOS_STEPS, start.shape[1])
+    steps = min(steps, start.shape[1])
     projected = np.zeros((len(start), steps + 1, steps + 1))
     current = start / np.linalg.norm(start, axis=1, keepdims=True)
     previous = np.zeros_like(start)

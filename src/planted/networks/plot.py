@@ -82,7 +82,9 @@ def network(result: "Communities", figure: "Figure") -> None:
         palette = colormaps["turbo"](np.linspace(0.03, 0.97, groups))
     edge = palette[result.probabilities.argmax(axis=1)]
     depth = table["confidence"].to_numpy()[:, None] ** 2
-    area = (4000 / len(table)) ** 0.9 * (0.4 + table["degree"] / (1 + table["degree"].mean()))
+    area = (4000 / len(table)) ** 0.9 * (
+        0.4 + table["degree"].to_numpy() / (1 + table["degree"].mean())
+    )
     axes = figure.subplots()
     lines = collections.LineCollection(points[result.edges].tolist(), color="0.8", linewidth=0.5)
     axes.add_collection(lines)

@@ -80,7 +80,7 @@ class Communities(Result):
             text = (
                 "Left: the links, with nodes in order of group and then of confidence. Right: the "
                 "links between groups, as a multiple of what the degrees alone predict. Any "
-                "partition that is fitted to a graph shows blocks; the p-value says if they are real."
+                "fitted partition shows blocks; the p-value says whether they are real."
             )
             sections = [Section("Ordered adjacency and block matrix", text, self.draw)]
         if len(self.table) <= plot.MOST_DRAWN:

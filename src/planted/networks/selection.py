@@ -8,11 +8,14 @@ import numpy as np
 from planted.core.threads import thread_map
 from planted.networks import starts
 from planted.networks.blocks import MOST_SWEEPS, Fit, Problem, fit
+from planted.networks.confidence import too_many_triangles
 from planted.networks.spectrum import Spectrum
 
 _EDGES_PER_RATE = 50
 _FEW_GROUPS, _MANY_GROUPS = 12, 64
 _TRIAL_SWEEPS = 40
+_RESTART_WORK, _MOST_RESTARTS = 500_000, 12
+"""Further starts are tried while edges times groups, summed over them, stays under the first."""
 _PARALLEL_MESSAGES = 20_000_000
 """Above this, fits run one at a time, to bound the memory."""
 
@@ -28,25 +31,44 @@ def with_groups(
     """The best fit with this many groups. A `trial` is brief, and may leave groups empty."""
     placings = starts.embeddings(problem, spectrum, groups, random)
     guesses = [starts.guess(points, groups, problem.labels, random) for points in placings]
+    work = problem.links.edges * groups
+    # Where only the features can tell this many groups apart, restarts drift away from them.
+    features = problem.features
+    linked = features is None or (features.faint is None and spectrum.outliers >= groups - 1)
+    if not trial and linked and placings[0].shape[1] > 1:
+        extra = min(_RESTART_WORK // (1 + work), _MOST_RESTARTS)
+        guesses += [
+            starts.varied(placings[0], groups, problem.labels, random) for _ in range(extra)
+        ]
     if problem.labels is not None:
         guesses += [starts.from_labels(problem, groups, sign) for sign in (1, -1)]
+    sweeps = MOST_SWEEPS if groups <= _FEW_GROUPS else 100
+    first = _TRIAL_SWEEPS if trial or len(guesses) > 1 else sweeps
 
-    def run(start: np.ndarray) -> Fit:
-        return _best_form(problem, start, trial)
+    def run(start: np.ndarray) -> tuple[Fit, np.ndarray]:
+        return _best_form(problem, start, first), start
 
-    small = problem.links.edges * groups < _PARALLEL_MESSAGES
-    fits = thread_map(run, guesses) if small else map(run, guesses)
-    return max(fits, key=lambda found: found.gain)
+    fits = thread_map(run, guesses) if work < _PARALLEL_MESSAGES else map(run, guesses)
+    best, start = max(fits, key=lambda pair: pair[0].gain)
+    if trial:
+        return best
+    # Free sizes let groups merge, or on noise drift into one. The caller asked for them all.
+    merged = len(best.used) < groups if best.form == "within" else 2 * len(best.used) <= groups
+    drifting = best.gain < 0 and groups == 2 and features is None and problem.labels is None
+    if merged or drifting:
+        return fit(problem, start, "equal", sweeps)
+    if best.converged or first == sweeps:
+        return best
+    return fit(problem, best.beliefs, best.form, sweeps)
 
 
-def _best_form(problem: Problem, start: np.ndarray, trial: bool) -> Fit:
+def _best_form(problem: Problem, start: np.ndarray, sweeps: int) -> Fit:
     """Give each pair of groups its own rate, unless the groups are many and keep to themselves.
 
     With many groups, free rates raise the likelihood of a real graph by splitting its groups into
     cores and fringes, so a higher likelihood alone is no reason to prefer them.
     """
     groups = start.shape[1]
-    sweeps = _TRIAL_SWEEPS if trial else MOST_SWEEPS if groups <= _FEW_GROUPS else 100
     pairs = groups * (groups - 1) / 2
     if groups == 2 or (groups <= _FEW_GROUPS and problem.links.edges >= _EDGES_PER_RATE * pairs):
         return fit(problem, start, "full", sweeps)
@@ -56,8 +78,6 @@ def _best_form(problem: Problem, start: np.ndarray, trial: bool) -> Fit:
         full = fit(problem, start, "full", sweeps)
         if inside < 0 or full.gain > simple.gain:
             return full
-    if not trial and len(simple.used) < groups:
-        return fit(problem, start, "equal", sweeps)
     return simple
 
 
@@ -81,7 +101,9 @@ def choose_groups(
     if groups == 2:
         return with_groups(problem, spectrum, 2, random)
     best = with_groups(problem, spectrum, groups, random, trial=True)
-    while groups > 2:
+    clear = spectrum.outliers == groups - 1 and abs(spectrum.strengths[groups - 2]) > 1.08
+    settled = clear and best.converged and not too_many_triangles(problem, best, random)
+    while groups > 2 and not settled:
         groups = max(2, min(groups - 1, math.ceil(0.75 * groups)))
         fewer = with_groups(problem, spectrum, groups, random, trial=True)
         if fewer.gain < best.gain:

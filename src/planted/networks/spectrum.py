@@ -24,8 +24,10 @@ from planted.propagation.memory import AHEAD, prefetch
 
 _DENSE = 300
 _LANES = 4
+_WIDE = 32
+"""A block that grows takes a multiple of this width, which vector instructions need."""
 _FEWEST_STEPS, _MOST_STEPS = 30, 160
-_THREADED_WORK = 4_000_000
+_THREADED_WORK = 800_000
 
 
 class Spectrum(NamedTuple):
@@ -55,20 +57,24 @@ def spectrum(links: Links, least: int, most: int, random: np.random.Generator) -
     degrees = links.degrees.astype(np.float32)
     excess = branching(degrees)
     metric = degrees + np.float32(excess - 1)
-    if links.nodes <= max(_DENSE, 3 * least):
+    if links.nodes <= max(_DENSE, 4 * least):
         centred = links.matrix().toarray() - np.outer(degrees, degrees) / max(degrees.sum(), 1)
         strengths, vectors = linalg.eigh(math.sqrt(excess) * centred.astype(float), np.diag(metric))
         return _sorted(strengths, vectors)
-    most = min(max(least, most), links.nodes // 2)
+    most = min(max(least, most), links.nodes // 3)
     width, block = least, np.empty((links.nodes, 0), np.float32)
     while True:
-        missing = -(-width // _LANES) * _LANES - block.shape[1]
+        unit = _LANES if width <= _WIDE / 2 else _WIDE
+        missing = -(-width // unit) * unit - block.shape[1]
         fresh = random.random((links.nodes, missing), np.float32) - np.float32(0.5)
         block = np.hstack([block, fresh * (degrees > 0)[:, None]])
         found = _filter(links, block, metric, math.sqrt(excess), may_grow=width < most)
         if width >= most or found.outliers < block.shape[1]:
             return found
-        width, block = min(3 * block.shape[1], most), found.vectors * np.float32(links.edges**0.5)
+        width, block = (
+            min(max(2 * block.shape[1], 16), most),
+            found.vectors * np.float32(links.edges**0.5),
+        )
 
 
 def _sorted(strengths: np.ndarray, vectors: np.ndarray) -> Spectrum:
@@ -86,7 +92,8 @@ def _filter(
 
     def advance(current: np.ndarray, previous: np.ndarray) -> np.ndarray:
         arrays = links.starts, links.neighbours, gains, shares @ current, current, previous
-        thread_map(lambda part: _recur(part.start, part.stop, *arrays), parts)
+        recur = _recur_narrow if current.shape[1] < _WIDE else _recur
+        thread_map(lambda part: recur(part.start, part.stop, *arrays), parts)
         return previous
 
     noise = 0.05 + 3 * math.sqrt(block.shape[1] / links.nodes)
@@ -94,16 +101,19 @@ def _filter(
     while True:
         # Weak vectors must be separated from strong ones before float32 rounds them away.
         run = int(np.clip(8 / math.acosh(1.2 * max(strongest, 1)), 2, 15))
-        for _ in range(run):
+        for _ in range(run - 1):
             block, previous = advance(block, previous), block
         steps += run
-        strengths, rotation = _ritz(block, advance(block, np.zeros_like(block)), metric)
-        block, previous = block @ rotation, previous @ rotation
+        doubled = advance(block, np.zeros_like(block))
+        strengths, rotation = _ritz(block, doubled, metric)
+        doubled -= previous  # The next step, at no further cost.
+        previous, block = block @ rotation, doubled @ rotation
+        del doubled
         sizes = np.abs(strengths)
         strongest = sizes.max() if sizes.max() > 1 else radius if steps < 15 else 1
         emerging = strongest <= 1 or ((sizes > noise) & (sizes < 1)).any()
         if steps >= (_MOST_STEPS if emerging else _FEWEST_STEPS) or (may_grow and sizes.min() > 1):
-            return _sorted(strengths, block)
+            return _sorted(strengths, previous)
 
 
 def _ritz(block: np.ndarray, doubled: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -130,7 +140,32 @@ def _recur(
     current: np.ndarray,
     previous: np.ndarray,
 ) -> None:
-    """Replace `previous` by 2 M `current` − `previous`, four columns at a time, in registers."""
+    """Replace the rows `first` to `last` of `previous` by those of 2 M `current` − `previous`."""
+    total = np.empty(current.shape[1], np.float32)
+    for node in range(first, last):
+        for column in range(len(total)):
+            total[column] = np.float32(starts[node] - starts[node + 1]) * means[column]
+        for slot in range(starts[node], starts[node + 1]):
+            prefetch(current, neighbours[min(slot + AHEAD, len(neighbours) - 1)])
+            neighbour = neighbours[slot]
+            for column in range(len(total)):
+                total[column] += current[neighbour, column]
+        for column in range(len(total)):
+            previous[node, column] = gains[node] * total[column] - previous[node, column]
+
+
+@kernel
+def _recur_narrow(
+    first: int,
+    last: int,
+    starts: np.ndarray,
+    neighbours: np.ndarray,
+    gains: np.ndarray,
+    means: np.ndarray,
+    current: np.ndarray,
+    previous: np.ndarray,
+) -> None:
+    """`_recur` for rows too short for vector loops: four columns at a time, in registers."""
     width = np.uint64(current.shape[1])
     values, one, two, three = current.reshape(-1), np.uint64(1), np.uint64(2), np.uint64(3)
     for node in range(first, last):

@@ -70,6 +70,14 @@ def guess(
     return beliefs[:, matching(np.eye(groups)[labels[known]], beliefs[known])]
 
 
+def varied(
+    points: np.ndarray, groups: int, labels: np.ndarray | None, random: np.random.Generator
+) -> np.ndarray:
+    """Another guess, after stretching each dimension at random."""
+    stretch = random.uniform(0.4, 1.6, points.shape[1]).astype(np.float32)
+    return guess(points * stretch, groups, labels, random, quick=True)
+
+
 def from_labels(problem: Problem, groups: int, sign: int) -> np.ndarray:
     """Spread the known labels along the edges, to like nodes (`sign` 1) or unlike ones (−1)."""
     assert problem.labels is not None

@@ -2,7 +2,9 @@
 
 The model gives the states s of all nodes the weight
 
-    ∏ᵢ exp(bias[sᵢ] + fields[i, sᵢ])  ∏_edges affinity[kind, sᵢ, sⱼ]  exp(−½ Σᵢⱼ θᵢ θⱼ rates[sᵢ, sⱼ]).
+    ∏ᵢ exp(bias[sᵢ] + fields[i, sᵢ])
+    × ∏_edges affinity[kind, sᵢ, sⱼ]
+    × exp(−½ Σᵢⱼ θᵢ θⱼ rates[sᵢ, sⱼ]).
 
 The last factor is for models in which a missing edge is evidence too, as in the block model. It
 couples all pairs weakly, so it acts through one mean field. Without it, and on a tree, the

@@ -1,0 +1,95 @@
+import gzip
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from planted import PlantedError, read_graph
+
+PATH = {("007", "7"), ("7", "NA"), ("NA", "b")}
+NUMBERED = {(0, 1), (1, 2), (2, 3)}
+MARKET = "%%MatrixMarket matrix coordinate pattern symmetric\n"
+
+
+def read(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    return read_graph(tmp_path / name)
+
+
+def pairs(graph):
+    ends = zip(graph.nodes[graph.sources], graph.nodes[graph.targets], strict=True)
+    return {tuple(sorted(pair)) for pair in ends}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.txt", "# A comment\n007 7\n7 NA\n\nNA b\n", PATH),
+        ("a.csv", "kind;Target;Source\nx;007;7\nx;7;NA\nx;NA;b\n", PATH),
+        ("a.csv", ",source,target\n0,0,1\n1,1,2\n2,2,3\n", NUMBERED),
+        ("a.tsv", "0\t1\t0.5\n1\t2\t2\n2\t3\t1\n", NUMBERED),
+        ("a.txt", "0 1 {}\n1 2 {}\n2 3 {}\n", NUMBERED),
+        ("a.csv", "0,1,0,0\n1,0,1,0\n0,1,0,1\n0,0,1,0\n", NUMBERED),
+        ("a.csv", ",007,7,NA,b\n007,0,1,0,0\n7,1,0,1,0\nNA,0,1,0,1\nb,0,0,1,0\n", PATH),
+        ("a.MTX", MARKET + "5 5 3\n2 1\n3 2\n4 3\n", NUMBERED),
+        ("a.net", "*Vertices 3\n*Edges\n1 2\n*Arcs\n3 2 2.5 c Blue\n", {(1, 2), (2, 3)}),
+        ("a.net", '*vertices 4\n1 "007" 0 0\n2 7\n3 NA\n4 b\n*Edgeslist\n2 1 3\n3 4\n', PATH),
+    ],
+)
+def test_layouts(tmp_path, name, text, expected):
+    assert pairs(read(tmp_path, name, text)) == expected
+
+
+@pytest.mark.parametrize("form", ["gml", "graphml", "pajek"])
+def test_files_that_networkx_writes(tmp_path, form):
+    network = nx.Graph(sorted(PATH))
+    network.add_node("all alone")
+    network["7"]["NA"]["weight"] = 2.5
+    getattr(nx, f"write_{form}")(network, tmp_path / f"a.{form}")
+    (tmp_path / f"a.{form}.gz").write_bytes(gzip.compress((tmp_path / f"a.{form}").read_bytes()))
+    graph = read_graph(tmp_path / f"a.{form}.gz")
+    assert (list(graph.nodes), pairs(graph)) == (list(network), PATH)
+    assert sorted(graph.weights) == [1, 1, 2.5]
+
+
+def test_gml_may_repeat_edges_and_lack_labels(tmp_path):
+    edge = "edge [ source 5 target 9 ] "
+    graph = read(tmp_path, "a.gml", f"graph [ directed 1 node [ id 5 ] node [ id 9 ] {edge * 2}]")
+    assert (list(graph.nodes), len(graph.sources), graph.directed) == ([5, 9], 2, True)
+
+
+def test_a_long_file_keeps_one_padded_id(tmp_path):
+    text = "".join(f"{k} {k + 1}\n" for k in range(100_000))
+    assert read(tmp_path, "a.txt", text).nodes.dtype == np.int64
+    assert {"7", "007"} <= set(read(tmp_path, "a.txt", text + "007 1\n").nodes)
+
+
+def test_a_row_with_one_end_is_a_node(tmp_path):
+    graph = read(tmp_path, "a.csv", "source,target\n1,2\n9,\n2,3\n")
+    assert (list(graph.nodes), pairs(graph)) == ([1, 2, 3, 9], {(1, 2), (2, 3)})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "1\n2\n3\n", "two ends"),
+        ("a.csv", "source,target,weight\n1,2,3\n2,3,heavy\n3,4,1\n", "heavy"),
+        ("a.gml", "graph [ node [ id 1 ", "GML"),
+        ("a.graphml", "<graphml", "GraphML"),
+        ("a.net", "*Vertices 2\n*Edges\n1 3\n", "line 3"),
+        ("a.net", "*Vertices 99999999999\n", "line 1"),
+        ("a.mtx", MARKET + "99999999999 99999999999 1\n2 1\n", "limit"),
+        ("a.mtx", MARKET + "5 5 9999999999\n2 1\n", "too short"),
+        ("a.mtx", MARKET + "5 5 3\n2 1\n", "Matrix Market"),
+        ("a.npy", "not an array", "NumPy"),
+    ],
+)
+def test_bad_files(tmp_path, name, text, message):
+    with pytest.raises(PlantedError, match=f"{name}: .*{message}"):
+        read(tmp_path, name, text)
+
+
+def test_real_files(data):
+    blogs = read_graph(data / "networks" / "polblogs.gml")
+    assert len(blogs.nodes) == 1490
+    assert len(pairs(read_graph(data / "networks" / "karate.net"))) == 78
