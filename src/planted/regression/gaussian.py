@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, cholesky, eigh, lapack
+from scipy.linalg import blas, cholesky, lapack
 
 _PROBED_COLUMNS = 2000
 
@@ -47,7 +47,8 @@ class Shared:
         self.X, self.intercept = X, intercept
         self.wide = X.shape[1] > X.shape[0]
         gram = X @ X.T if self.wide else X.T @ X
-        values, self.basis = eigh(gram, driver="evd", overwrite_a=True, check_finite=False)
+        # NumPy's, not SciPy's: each brings its own BLAS, whose idle threads slow the other's.
+        values, self.basis = np.linalg.eigh(gram)
         self.values = np.maximum(values, 0)
 
     def pool(self, variances: np.ndarray) -> Any:

@@ -8,7 +8,6 @@ of freedom Σ (l / (l + κ))² of the population's spectrum, which is not the pi
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
 
 WIDTHS = 2.0 ** np.arange(-2, 8, 1.5)
 """The kernel is exp(-d² / width), with squared distances d² scaled to a mean of 1."""
@@ -37,7 +36,7 @@ def fit_all(distances: np.ndarray, Y: np.ndarray) -> Fits:
     count = len(Y)
     losses, freedom = [], []
     for width in WIDTHS:
-        values, basis = eigh(np.exp(-distances / width), driver="evd", check_finite=False)
+        values, basis = np.linalg.eigh(np.exp(-distances / width))
         gains = 1 / (np.maximum(values, 0) + RIDGES[:, None])
         ones = basis.sum(axis=0)
         constant, total = (gains * ones) @ basis.T, gains @ ones**2

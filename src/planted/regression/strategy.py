@@ -5,10 +5,12 @@
 3. Gibbs sampling, where columns are near copies, or the messages do not settle.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-from scipy.linalg import qr
+from threadpoolctl import ThreadpoolController
 
 from planted.regression import detection, sampling
 from planted.regression.gaussian import Belief, Separate, Shared
@@ -54,7 +56,8 @@ def infer(
         if not trusted and (prior or isinstance(problem.channel, Observations)):
             state, method = problem.propagate(), "ep"
     if not (trusted or prior):
-        state, method = problem.sample(state, random), "gibbs"
+        with _one_thread():
+            state, method = problem.sample(state, random), "gibbs"
     return Inference(replace(state, intercept=state.intercept + problem.offset), method, p_value)
 
 
@@ -84,7 +87,7 @@ class _Problem:
             self.start = Belief(np.full(width, prior.mean), prior.variance)
         if link is None or gaussian:
             if count > width + 1:  # The triangular factor holds all that a Gaussian fit needs.
-                both = qr(np.c_[X, y], mode="raw", overwrite_a=True, check_finite=False)[1]
+                both = np.linalg.qr(np.c_[X, y], mode="r")
                 X, y = both[:, :-1], both[:, -1]
             self.channel = Residuals(y, count - intercept, link.noise**2 if link else None)
         else:
@@ -110,7 +113,8 @@ class _Problem:
     def propagate(self) -> State:
         sparsity = Given(self.prior) if self.prior else ManySlabs(self.unit, self.cap)
         linear = Separate(self.X, self.intercept)
-        return iterate(linear, sparsity, self.channel, self.start, self.channel.start)
+        with _one_thread():
+            return iterate(linear, sparsity, self.channel, self.start, self.channel.start)
 
     def sample(self, state: State, random: np.random.Generator) -> State:
         """Sample the coefficients. A non-Gaussian channel keeps its rows' Gaussian stand-ins."""
@@ -127,11 +131,19 @@ class _Problem:
             )
         both, weights = np.c_[X, rows.mean], 1 / rows.variance
         centre = weights @ both / weights.sum() * self.intercept
-        both = qr((both - centre) * np.sqrt(weights)[:, None], mode="raw")[1]
+        both = np.linalg.qr((both - centre) * np.sqrt(weights)[:, None], mode="r")
         white = Belief(both[:, -1], 1.0)
         posterior, _ = sampling.sample(both[:, :-1], white, None, slabs, inside, random)
         constant = centre[-1] - centre[:-1] @ posterior.mean
         return replace(state, posterior=posterior, intercept=constant, converged=True)
+
+
+_pools = cache(ThreadpoolController)
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """For loops that alternate NumPy's BLAS and SciPy's, whose thread pools would contend."""
+    return _pools().limit(limits=1, user_api="blas")
 
 
 def _has_near_copies(X: np.ndarray) -> bool:

@@ -1,0 +1,170 @@
+"""`regress` against exact posteriors, the replica prediction and planted data."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import stats
+from scipy.special import expit, gammaln, softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.estimator_checks import check_estimator
+
+from planted import PlantedError, regress, replica
+from planted.regression import VAMPClassifier, VAMPRegressor, sampling, sparsity
+from planted.regression.gaussian import Belief
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(3)
+
+
+def plant(random, rows, columns, density, noise):
+    X = random.normal(size=(rows, columns)) / np.sqrt(columns)
+    truth = replica.GaussBernoulli(density, density**-0.5).sample(columns, random)
+    return X, X @ truth + noise * random.normal(size=rows), truth
+
+
+def enumerated(X, y, noise, slab, log_prior):
+    """The exact mean, sd and inclusion under one slab, by a sum over all supports."""
+    supports = np.array(list(itertools.product([0, 1], repeat=X.shape[1])))
+    logs, means, squares = [], [], []
+    for support in supports:
+        spread = slab * support
+        covariance = X * spread @ X.T + noise**2 * np.eye(len(y))
+        gain = np.linalg.solve(covariance, X * spread).T
+        logs.append(stats.multivariate_normal.logpdf(y, cov=covariance) + log_prior(support.sum()))
+        means.append(gain @ y)
+        squares.append(means[-1] ** 2 + spread * (1 - np.diag(gain @ X)))
+    weights = softmax(logs)
+    mean = weights @ means
+    return mean, np.sqrt(weights @ squares - mean**2), weights @ supports
+
+
+def test_few_columns_match_the_exact_posterior(random):
+    X, y, _ = plant(random, 40, 7, 0.5, 0.7)
+    options = {"prior": replica.GaussBernoulli(0.5, 1.5), "channel": replica.Linear(0.7)}
+    table = regress(X, y, intercept=False, **options).table
+    exact = enumerated(X, y, 0.7, 2.25, lambda size: 0)
+    assert approx(np.array(exact), abs=0.02) == table[["mean", "sd", "inclusion"]].to_numpy().T
+
+
+def test_the_sampler_matches_the_exact_posterior_of_near_copies(random, monkeypatch):
+    monkeypatch.setattr(sampling, "_SWEEPS", (3000, 3000))
+    X = np.repeat(random.normal(size=(30, 3)), 2, axis=1) + 0.05 * random.normal(size=(30, 6))
+    y = X[:, 0] + 0.2 * X[:, 3] + 0.5 * random.normal(size=30)
+    ladder = np.ones(len(sparsity.imagined_counts(6)) - 1)
+    found, _ = sampling.sample(X, Belief(y, 0.25), None, ladder, np.zeros(6, bool), random)
+    exact = enumerated(X, y, 0.5, 1.0, lambda size: gammaln(1 + size) + gammaln(7 - size))
+    assert [found.mean, found.variance**0.5, found.inclusion] == approx(np.array(exact), abs=0.04)
+
+
+def test_with_nothing_given_it_reaches_the_replica_prediction(random):
+    rows = []
+    for _ in range(12):
+        X, y, truth = plant(random, 500, 1000, 0.2, 0.1)
+        fit = regress(X, y)
+        error = np.mean((fit.table["mean"] - truth) ** 2)
+        rows.append([error, *(fit.summary[key] for key in ("predicted_mse", "noise", "density"))])
+        assert fit.summary["method"] == "vamp" and fit.summary["found"]
+    theory = replica.solve(replica.GaussBernoulli(0.2, 5**0.5), replica.Linear(0.1), alpha=0.5).mse
+    assert np.mean(rows, axis=0) == approx([theory, theory, 0.1, 0.2], rel=0.15)
+
+
+@pytest.mark.parametrize("shape", [(80, 8), (150, 300)])
+def test_units_origins_and_order_do_not_matter(random, shape):
+    X, y, _ = plant(random, *shape, 0.15, 0.1)
+    scales, shifts = 10 ** random.uniform(-4, 4, shape[1]), random.normal(0, 100, shape[1])
+    plain, moved = regress(X, y), regress(((X + shifts) * scales)[::-1, ::-1], 7 + 50 * y[::-1])
+    for name in "mean", "sd":
+        restored = moved.table[name][::-1].to_numpy() * scales / 50
+        assert restored == approx(plain.table[name].to_numpy(), abs=1e-4)
+    assert moved.predict(((X + shifts) * scales)[:, ::-1]) == approx(
+        7 + 50 * plain.fitted, abs=0.01
+    )
+
+
+def test_copies_of_a_column_share_the_credit(random):
+    X = random.normal(size=(200, 250))
+    X[:, 1] = X[:, 0]
+    fit = regress(X, 2 * X[:, 0] + X[:, 5:15].sum(axis=1) + 0.3 * random.normal(size=200))
+    pair = fit.table[:2]
+    assert fit.summary["method"] == "gibbs"
+    assert pair["mean"].sum() == approx(2, abs=0.1) and pair["sd"].min() > 0.5
+
+
+def test_intervals_cover_and_pure_noise_finds_nothing(random):
+    covered, found = [], []
+    for _ in range(100):
+        X, y, truth = plant(random, 100, 10, 0.5, 0.5)
+        table = regress(X, y).table
+        covered.append(np.mean(np.abs(table["mean"] - truth) < 1.96 * table["sd"]))
+        found.append(regress(X, random.standard_t(2, 100)).summary["found"])
+    assert 0.92 < np.mean(covered) < 0.98 and sum(found) <= 11
+    noise = regress(random.normal(size=(100, 400)), random.normal(size=100))
+    assert noise.table["inclusion"].max() < 0.5 and repr(noise).count("Nothing found")
+
+
+def test_labels_match_logistic_regression_when_rows_are_many(random):
+    X = random.normal(2, [1, 3, 0.5], size=(5000, 3))
+    y = np.where(random.random(5000) < expit(X @ [1, -0.5, 2] - 6), "yes", "no")
+    fit, peer = regress(X, y), LogisticRegression(C=1e9, tol=1e-8).fit(X, y)
+    design, chance = np.c_[X, np.ones(5000)], peer.predict_proba(X)[:, 1]
+    sd = np.diag(np.linalg.inv(design.T * (chance * (1 - chance)) @ design))[:3] ** 0.5
+    assert fit.summary["classes"] == ["no", "yes"]
+    assert fit.table["mean"].to_numpy() == approx(peer.coef_[0], rel=0.02)
+    assert fit.table["sd"].to_numpy() == approx(sd, rel=0.03)
+    assert fit.summary["intercept"] == approx(peer.intercept_[0], rel=0.02)
+
+
+def test_counts_go_through_the_channel_that_the_theory_uses(random):
+    X, channel = random.normal(size=(500, 4)), replica.Poisson()
+    fit = regress(X, channel.sample(1 + 0.5 * X[:, 2], random), channel=channel)
+    assert [*fit.table["mean"], fit.summary["intercept"]] == approx([0, 0, 0.5, 0, 1], abs=0.08)
+
+
+def test_exact_data_is_recovered_exactly(random):
+    for shape in (150, 300), (50, 10):
+        X, y, truth = plant(random, *shape, 0.15, 0)
+        assert regress(X, y).table["mean"].to_numpy() == approx(truth, abs=1e-5)
+
+
+def test_text_gaps_and_constants_are_handled_and_reported(random):
+    table = pd.DataFrame({"id": [f"p{i}" for i in range(90)], "dose": random.normal(size=90)})
+    table = table.assign(site=["a", "a", "b"] * 30, one=0.1)
+    y = 2 * table["dose"] + 3 * (table["site"] == "b") + random.normal(0, 0.01, 90)
+    table.loc[4, "dose"] = table.loc[5, "site"] = np.nan
+    fit = regress(table, y)
+    assert fit.table["feature"].tolist() == ["dose", "site=b", "one"]
+    assert fit.table["mean"].tolist() == approx([2, 3, 0], abs=0.01)
+    assert fit.summary["rows"] == 88 and len(fit.summary["notes"]) == 3
+    assert fit.predict(table[6:]) == approx(y[6:].to_numpy(), abs=0.05)
+    assert not regress(table, np.full(90, 0.1)).summary["found"]
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "cause"),
+    [
+        (np.eye(4), [1, 2, 3], "rows but y"),
+        (np.eye(2), [1, 2], "complete rows"),
+        (np.ones((4, 2)), [1, 2, 3, 4], "constant"),
+        (np.eye(4), [1, 2, np.inf, 4], "infinite"),
+        (np.eye(4), list("abca"), "two labels"),
+        (np.eye(4) * 1j, [1, 2, 3, 4], "real numbers"),
+        (np.eye(4), np.eye(4), "one column"),
+        (pd.DataFrame({"a": [*"123456", "7x"]}), range(7), "'7x' in row 6"),
+        (np.broadcast_to(0.0, (10**6, 10**6)), [1], "cells"),
+    ],
+)
+def test_bad_input_names_its_cause(X, y, cause):
+    with pytest.raises(PlantedError, match=cause):
+        regress(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("estimator", [VAMPRegressor(), VAMPClassifier()], ids=repr)
+def test_scikit_learn_accepts_the_estimators(estimator, monkeypatch):
+    monkeypatch.setattr(sampling, "_SWEEPS", (40, 40))
+    assert sum(check["status"] == "passed" for check in check_estimator(estimator)) > 40
