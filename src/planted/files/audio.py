@@ -15,7 +15,7 @@ from planted.files.stack import truncated
 
 MAX_SAMPLES = 10**11
 
-_PIECE = 2**18
+_PIECE = 2**20
 _UNKNOWN_LENGTH = 2**31 - 2**13
 """A program that writes to a pipe cannot go back to the header, and puts about 2 or 4 GB there."""
 
@@ -41,7 +41,7 @@ def read_audio(source: str | PathLike[str], *, channel: int | None = None) -> Au
     with reading(source, "sound"), soundfile.SoundFile(path) as file:
         count, rate, channels = file.frames, file.samplerate, file.channels
         sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info)
-        unfinished = re.search(r"end.of.stream", file.extra_info, re.I)
+        unfinished = re.search(r"end.of.stream|junk after the last page", file.extra_info, re.I)
         if file.format == "MP3" and 0 < count <= MAX_SAMPLES:
             count = _mp3_length(file)
     if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_LENGTH:
@@ -53,18 +53,16 @@ def read_audio(source: str | PathLike[str], *, channel: int | None = None) -> Au
         )
     if channel is not None and channel not in range(channels):
         raise PlantedError(f"{source}: --channel must be from 0 to {channels - 1}, not {channel}.")
-    mix = (
-        np.full(channels, 1 / channels, "f4")
-        if channel is None
-        else np.eye(channels, dtype="f4")[channel]
-    )
+    used = np.ones(channels) if channel is None else np.arange(channels) == channel
+    mix = (used / used.sum()).astype(np.float32)
 
     def read_run(start: int, out: np.ndarray) -> np.ndarray:
         with reading(source, "sound"), soundfile.SoundFile(path) as file:
-            file.seek(start)
             for at in range(0, len(out), _PIECE):
                 target = out[at : at + _PIECE]
-                piece = file.read(len(target), "float32", always_2d=True)
+                # Each read seeks, and an MP3 frame draws on those before it: so start early.
+                early = start + at - file.seek(max(start + at - 2**14, 0))
+                piece = file.read(early + len(target), "float32", always_2d=True)[early:]
                 if len(piece) < len(target):
                     raise PlantedError(f"{source}: {truncated('it ends before its header says')}")
                 target[:] = piece @ mix

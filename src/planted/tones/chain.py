@@ -15,6 +15,8 @@ from planted.transfer.lattice import convolve, weigh
 
 _LEAP = 0.1
 """The share of a tone's endings at which another starts with no silence between."""
+_NEGLIGIBLE = 1e-24
+"""Smaller probabilities are dropped, since their products would be denormal, and slow."""
 
 
 class Chain(NamedTuple):
@@ -38,7 +40,7 @@ def step_taps(sd: float, glides: float) -> np.ndarray:
         return curve / curve.sum()
 
     long = 0.7 * gaussian(3 * sd) + 0.3 * gaussian(9 * sd)
-    return ((1 - glides) * gaussian(sd) + glides * long).astype(np.float32)
+    return ((1 - glides) * gaussian(sd) + glides * long + 1e-12).astype(np.float32)
 
 
 def log_evidence(log_ratio: np.ndarray, chain: Chain) -> float:
@@ -60,7 +62,7 @@ def _blur(values: np.ndarray, taps: np.ndarray, work: np.ndarray, out: np.ndarra
     margin, total = taps.size // 2, np.float32(0)
     inside = work[margin:]
     for i in range(values.size - 1):
-        inside[i] = values[i]
+        inside[i] = values[i] if values[i] > _NEGLIGIBLE else 0
         total += values[i]
     convolve(work, margin, 1, taps, out[:-1])
     return total

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from planted.core.threads import thread_map
 from planted.tones import chain, spectra
 from planted.tones.chain import Chain, Path
 from planted.tones.search import Limits
@@ -16,7 +17,7 @@ from planted.tones.spectra import Spectrogram
 OVERLAP = 4
 HARMONICS = 10
 
-_FRAME_WEIGHT = 0.5
+_FRAME_WEIGHT = 0.6
 _QUIET = 0.2
 _ROUNDS = 3
 _PADDING = 4
@@ -46,7 +47,9 @@ def learn(white: np.ndarray, window: int, first: Path, limits: Limits) -> Fit:
         strengths = _strengths(soft, path, count)
         grid = _grid(path, strengths, limits.bins(window), window)
         log_ratio = _loud_or_quiet(soft, grid, strengths)
-        step, model = _best_step(log_ratio, grid, step, Chain(grid, _entry(path, grid), *rates))
+        model = Chain(np.ones(1), _entry(path, grid), *rates)
+        step, taps = _best_step(log_ratio, grid, step, model)
+        model = model._replace(taps=taps)
         path = chain.summarise(chain.smooth(log_ratio, model), grid, 1.5)
         rates = _rates(path.presence)
     return Fit(path, strengths, step, spectrum)
@@ -54,12 +57,15 @@ def learn(white: np.ndarray, window: int, first: Path, limits: Limits) -> Fit:
 
 def _loud_or_quiet(soft: Spectrogram, grid: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     """A note swells and fades, so a frame may also hold a much quieter tone than the mean."""
-    loud, quiet = (
-        spectra.comb(soft.power, grid * _PADDING, strengths * level, _FRAME_WEIGHT)
-        for level in (1, _QUIET)
+    loud, quiet = thread_map(
+        lambda level: spectra.comb(soft.power, grid * _PADDING, strengths * level, _FRAME_WEIGHT),
+        (1, _QUIET),
     )
-    odds = np.exp(-np.abs(loud - quiet).clip(max=20))
-    return np.maximum(loud, quiet) + np.log(0.5 + 0.5 * odds)
+    for start in range(0, len(loud), 32):  # In pieces that stay in the cache.
+        one, other = loud[start : start + 32], quiet[start : start + 32]
+        odds = np.exp(-np.abs(one - other).clip(max=20))
+        one[...] = np.maximum(one, other) + np.log(0.5 + 0.5 * odds)
+    return loud
 
 
 def _sure(path: Path) -> np.ndarray:
@@ -118,15 +124,19 @@ def _entry(path: Path, grid: np.ndarray) -> np.ndarray:
 
 def _best_step(
     log_ratio: np.ndarray, grid: np.ndarray, step: float, model: Chain
-) -> tuple[float, Chain]:
+) -> tuple[float, np.ndarray]:
     """Of the steps near `step`, with and without glides, the one with the most evidence."""
     spacing = grid[1] - grid[0]
     trials = [
-        (size, model._replace(taps=chain.step_taps(min(size / spacing, 40), glides)))
+        (size, chain.step_taps(min(size / spacing, 40), glides))
         for size in (step / 1.8, step, step * 1.8)
         for glides in (0.0, 0.15)
     ]
-    return max(trials, key=lambda trial: chain.log_evidence(log_ratio, trial[1]))
+    # The empty part of the grid has nothing to say on this.
+    low, high = np.searchsorted(np.cumsum(model.entry), [0.03, 0.93])
+    part, entry = np.ascontiguousarray(log_ratio[:, low : high + 1]), model.entry[low : high + 1]
+    models = [model._replace(taps=taps, entry=entry) for _, taps in trials]
+    return trials[np.argmax(thread_map(lambda trial: chain.log_evidence(part, trial), models))]
 
 
 def _rates(presence: np.ndarray) -> tuple[float, float]:

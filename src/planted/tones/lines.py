@@ -1,4 +1,4 @@
-"""Find hum and other fixed lines, and take them out of the waveform.
+"""Find hum and other fixed lines, and fit their waveform.
 
 Masking a loud line in the spectrogram would blind several bins around it, and mains harmonics lie
 only a few bins apart. Fitting and subtracting it, a second at a time, costs about 3 Hz.
@@ -23,13 +23,13 @@ def find_lines(samples: np.ndarray, rate: float) -> np.ndarray:
     """The frequencies, strongest first, of narrow lines that last throughout."""
     window = fft.prev_fast_len(max(int(min(max(2 * rate, 512), len(samples) / 3)), 16), real=True)
     power = powers(samples, window, window // 2) + np.float32(1e-30)
-    # The middle half of each bin's values: proof against passing sounds, and steadier than a median.
+    # The middle half of each bin's values ignores passing sounds, and is steadier than a median.
     count = len(power)
     typical = np.sort(power, axis=0)[count // 4 : count - count // 4].mean(axis=0)
     floor = _local_median(typical, 24)
     # Where other sounds come and go, the typical value is less sure than in plain noise.
     unrest = np.log(_local_median(power.mean(axis=0), 24) / floor).clip(0.3, 1) + 0.7
-    least = np.maximum(floor * np.exp(5.5 * unrest / math.sqrt(count)), 1e-9 * typical.max())
+    least = np.maximum(floor * np.exp(5.5 * unrest / math.sqrt(count)), 1e-7 * typical[4:].max())
     peaks = np.flatnonzero(
         (typical > least) & (typical == sliding_window_view(np.pad(typical, 2), 5).max(axis=1))
     )
@@ -80,14 +80,14 @@ def is_hum(lines: np.ndarray) -> np.ndarray:
     return hum
 
 
-def remove_lines(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndarray:
-    """Subtract, from half-overlapping pieces, sinusoids whose amplitudes are polynomials."""
+def fit_lines(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndarray:
+    """The lines' waveform: in half-overlapping pieces, sinusoids with polynomial amplitudes."""
     if not len(lines):
-        return samples
+        return np.zeros_like(samples)
     size = int(min(max(rate, 256), len(samples), 2**16))
     starts = np.linspace(0, len(samples) - size, math.ceil(2 * len(samples) / size) - 1).astype(int)
     pieces = sliding_window_view(samples, size)[starts]
-    # In order of frequency, so that near neighbours, which leak into each other, are fitted jointly.
+    # In order of frequency, so that neighbours, which leak into each other, are fitted jointly.
     groups = np.array_split(np.sort(lines), math.ceil(len(lines) / 16))
     fitted = np.zeros_like(pieces)
     for group in groups:
@@ -99,7 +99,7 @@ def remove_lines(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndar
     for start, piece in zip(starts, fitted, strict=True):
         total[start : start + size] += fade * piece
         cover[start : start + size] += fade
-    return samples - total / cover
+    return total / cover
 
 
 def _waves(cycles_per_sample: float, size: int) -> np.ndarray:

@@ -51,7 +51,7 @@ def _normalised(samples: np.ndarray) -> np.ndarray:
 def _without(
     fixed: np.ndarray, samples: np.ndarray, rate: float, limits: Limits, needed: float
 ) -> Passage:
-    white = whiten(lines.remove_lines(samples, rate, fixed), rate)
+    white = whiten(samples, rate, lines.fit_lines(samples, rate, fixed))
     lengths = search.windows(len(white), rate, limits)
     evidence, sighting = search.survey(white, lengths, limits)
     if evidence < needed:

@@ -15,6 +15,8 @@ _PEAK_VARIANCE = 0.237
 """Of a peak's position, in bins², times its power: from the moments of the Hann window."""
 _BENDING = 0.65
 """For a random walk: the variance about a window's mean, over that of second differences."""
+_SHARED = 1.3
+"""Frames overlap more than their weight in the search allows for, which narrows its posterior."""
 _CLEAR = 15.0
 
 
@@ -24,7 +26,7 @@ def sharpen(fit: Fit) -> Path:
     measured, variance = _peaks(fit)
     loud = variance < np.maximum(path.sd, 0.1) ** 2
     frequency = np.where(loud, measured, path.frequency)
-    noise = np.where(loud, variance, path.sd**2)
+    noise = np.where(loud, variance, _SHARED * path.sd**2)
     bend = np.pad(np.diff(frequency, 2) ** 2, 1, "edge") if len(frequency) > 2 else 0 * noise
     # Overlapping frames share their noise, which adds about 3.5 variances to a second difference.
     weights = loud * path.presence + 1e-9

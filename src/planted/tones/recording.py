@@ -21,10 +21,12 @@ PASSAGE_SAMPLES = 2**21
 LEAST_SAMPLES = 512
 MOST_HARMONICS = 40
 
-_LEVEL = 0.05
+_LEVEL = 0.01
+"""Stricter than the usual 5%, since the noise spectrum is itself an estimate."""
 _FAINT = 0.03
 """A track is drawn out to where its presence falls to this."""
 _GAP_WINDOWS = 2
+_LEAP_BINS = 5
 
 
 def track_tone(
@@ -107,9 +109,7 @@ def _checked(samples: Any, rate: float) -> np.ndarray | LazyFrames:
             f"{samples.shape}. For a spectrogram, use track."
         )
     if samples.size == 0 or len(samples) < LEAST_SAMPLES:
-        raise PlantedError(
-            f"There are fewer than {LEAST_SAMPLES} samples. Give a longer recording."
-        )
+        raise PlantedError(f"There are under {LEAST_SAMPLES} samples. Give a longer recording.")
     return samples
 
 
@@ -164,7 +164,9 @@ def _joined(tables: tuple[pd.DataFrame, ...]) -> pd.DataFrame:
     """Number the unbroken stretches, across the passages' borders too."""
     table = pd.concat(tables, ignore_index=True)
     longer = np.maximum(table["window"], table["window"].shift())
-    table.insert(3, "particle", (table["time"].diff() > _GAP_WINDOWS * longer).cumsum())
+    paused = table["time"].diff() > _GAP_WINDOWS * longer
+    leapt = table["frequency"].diff().abs() * longer > _LEAP_BINS
+    table.insert(3, "particle", (paused | leapt).cumsum())
     return table
 
 

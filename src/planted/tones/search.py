@@ -105,16 +105,26 @@ def first_path(
     window, path = sighting.window, trace(sighting.window)
     for longer in (length for length in lengths if length > sighting.window):
         trial = trace(longer)
-        heard = trial.presence > 0.5
-        both = heard[2:] & heard[:-2]
-        kept = 0.95 < heard.mean() / max(np.mean(path.presence > 0.5), 1e-9) < 1.25
-        if both.sum() < max(30, 0.7 * heard.sum()) or not kept:
-            break
-        moves = np.abs(trial.frequency[2:] - trial.frequency[:-2])[both]
-        if np.quantile(moves, 0.9) * (3 if is_comb else 1) > 0.8:
+        if not (_scrapes_bottom(path) or _holds_still(trial, path, 3 if is_comb else 1)):
             break
         window, path = longer, trial
     return window, path
+
+
+def _scrapes_bottom(path: chain.Path) -> bool:
+    """Whether the tone at times goes lower than the window can follow."""
+    return bool(np.average(path.frequency < LOWEST_BIN + 0.3, weights=path.presence + 1e-9) > 0.05)
+
+
+def _holds_still(longer: chain.Path, shorter: chain.Path, order: int) -> bool:
+    """Whether the longer window sees the same tone, with this harmonic staying within a bin."""
+    heard = longer.presence > 0.5
+    both = heard[2:] & heard[:-2]
+    same = 0.95 < heard.mean() / max(np.mean(shorter.presence > 0.5), 1e-9) < 1.25
+    if not same or both.sum() < max(30, 0.7 * heard.sum()):
+        return False
+    moves = np.abs(longer.frequency[2:] - longer.frequency[:-2])[both]
+    return bool(order * np.quantile(moves, 0.9) < 0.8)
 
 
 def _views(

@@ -74,11 +74,20 @@ def _divide_by_local_noise(power: np.ndarray, padding: int, overlap: int) -> Non
     edges = np.arange(0, max(logs.shape[1] - 8, 1), 16)
     means = np.add.reduceat(logs, edges, axis=1) / np.diff(edges, append=logs.shape[1])
     brief = _running_mean(means.T, 1).T + _EULER - 0.05
-    lasting = _running_mean(brief.clip(-0.5), 2 * overlap)
+    lasting = _running_mean(brief.clip(-0.5), 2 * overlap) - 0.1
     broad = _running_mean(brief.T, 6).T - 0.1
     sudden = brief + (brief - 0.85).clip(-0.35, 0.2)
-    level = np.maximum.reduce([lasting, broad, sudden]).clip(0)
+    level = np.maximum.reduce([lasting, broad, sudden]).clip(0) + _patchiness(brief)
     _scale(power, np.exp(-level).astype(np.float32), 16 * padding)
+
+
+def _patchiness(levels: np.ndarray) -> np.ndarray:
+    """Lossy codecs turn noise into holes and patches, and a patch is louder than the mean.
+
+    The holes show as a band whose geometric mean is always below that of the others.
+    """
+    usual = levels.clip(max=0.5).mean(axis=0)
+    return 3 * (min(usual.max(), 0) - usual - 0.08).clip(0, 0.8)
 
 
 def _running_mean(values: np.ndarray, reach: int) -> np.ndarray:

@@ -17,29 +17,54 @@ _DYNAMIC_RANGE = 1e-6
 """Noise is taken to be no weaker than this, against the loudest tone, whose leakage it would be."""
 
 
-def whiten(samples: np.ndarray, rate: float) -> np.ndarray:
-    """The samples, in units of the noise at each frequency."""
+def whiten(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndarray:
+    """The samples less the waveform of fixed `lines`, in units of the noise at each frequency."""
+    samples = samples - lines
     wanted = min(max(rate / 4, 256), len(samples) / 6)
     window = fft.prev_fast_len(max(int(wanted), 16), real=True)
     power = powers(samples, window, window // 2)
     loudness = power.sum(axis=1)
     power = power[loudness >= 1e-9 * loudness.max()]  # Digital silence is not noise.
-    typical = np.median(power, axis=0) / (math.log(2) + 0.3 / len(power))
-    fine = _median_across(typical, max(4, 150 // len(power)), 0.03)
-    coarse = _median_across(typical, max(14, 150 // len(power)), 0.25)
     size = fft.next_fast_len(len(samples), real=True)
     spectrum = fft.dct(_faded(samples, window // 8), n=size, norm="ortho")
     per_bin = 2 * size / window
+    floor, mean = _noise_spectrum(power, spectrum, per_bin), power.mean(axis=0)
+    loudest = np.max(mean[4:], where=(mean > 10 * floor)[4:], initial=0)
+    floor = _over_cliffs(floor.clip(max(_DYNAMIC_RANGE * loudest, 1e-9 * floor[4:].max(), 1e-30)))
+    if lines.any():
+        # No line is subtracted perfectly, and what is left of a loud one is no tone.
+        removed = powers(lines, window, window).mean(axis=0)
+        remains = np.where(mean > 2 * floor, np.minimum(removed / 30, 30 * mean), 0)
+        floor = np.maximum(floor, remains).clip(_DYNAMIC_RANGE / 10 * removed.max())
+    floor[:3] = floor[:4].max()  # A sharp edge at zero would make the filter ring.
+    spectrum *= np.interp(np.arange(size) / per_bin, np.arange(len(floor)), floor**-0.5)
+    return fft.idct(spectrum, norm="ortho", overwrite_x=True)[: len(samples)]
+
+
+def _noise_spectrum(power: np.ndarray, spectrum: np.ndarray, per_bin: float) -> np.ndarray:
+    """Follow the humps that are noise, and pass under the others."""
+    typical = np.median(power, axis=0) / (math.log(2) + 0.3 / len(power))
+    fine = _median_across(typical, max(8, 150 // len(power)), 0.04)
+    coarse = _median_across(typical, max(20, 150 // len(power)), 0.25)
     floor = np.minimum(fine, 1.25 * coarse)
     for start, stop in _humps(fine / (coarse + 1e-30)):
         if _is_gaussian(spectrum[int(start * per_bin) : int(stop * per_bin)]):
             floor[start:stop] = fine[start:stop]
-    mean = power.mean(axis=0)
-    loudest = np.max(mean[4:], where=(mean > 10 * floor)[4:], initial=0)
-    floor = np.maximum(floor, max(_DYNAMIC_RANGE * loudest, 1e-9 * floor[4:].max(), 1e-30))
-    floor[:3] = floor[:4].max()  # A sharp edge at zero would make the filter ring.
-    spectrum *= np.interp(np.arange(size) / per_bin, np.arange(len(floor)), floor**-0.5)
-    return fft.idct(spectrum, norm="ortho", overwrite_x=True)[: len(samples)]
+    return floor
+
+
+def _over_cliffs(floor: np.ndarray) -> np.ndarray:
+    """Raise the floor around a steep edge, such as a codec's cut-off, which leaks in blips."""
+    raised = floor.copy()
+    start = 64
+    while start < len(floor):
+        stop = int(start * 1.02)
+        around = floor[int(start * 0.93) : int(stop * 1.07)]
+        if around.max() > 100 * around.min():
+            raised[start:stop] = 2 * around.max()
+            raised[stop:] = raised[stop:].clip(1e-4 * around[0])
+        start = stop
+    return raised
 
 
 def _faded(samples: np.ndarray, length: int) -> np.ndarray:

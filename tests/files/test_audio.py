@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+import soundfile
+
+from planted import PlantedError, read_audio
+from planted.files import frames
+
+TIME = np.arange(80_000) / 16_000
+STEREO = 0.4 * np.sin(2 * np.pi * np.outer(TIME + TIME**2 / 9, [300, 470]))
+FORMATS = {"wav": 1e-4, "flac": 1e-4, "ogg": 0.03, "mp3": 0.03}
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_each_format_whole_and_in_pieces(tmp_path, monkeypatch, suffix):
+    path = tmp_path / f"a.{suffix}"
+    soundfile.write(path, STEREO, 16_000)
+    samples, rate = read_audio(path)
+    assert (rate, samples.dtype) == (16_000, np.float32)
+    assert np.std(samples - STEREO.mean(axis=1)) < FORMATS[suffix]
+    monkeypatch.setattr(frames, "IN_MEMORY_BYTES", 0)
+    piece = read_audio(path, channel=1).samples[30_001:50_000]
+    assert np.std(piece - STEREO[30_001:50_000, 1]) < FORMATS[suffix]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("share", [0, 0.002, 0.7])
+def test_a_cut_file_is_one_error(tmp_path, suffix, share):
+    path = tmp_path / f"a.{suffix}"
+    soundfile.write(path, STEREO, 16_000)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(PlantedError, match=f"a.{suffix}: "):
+        read_audio(path)
