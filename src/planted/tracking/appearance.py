@@ -18,6 +18,7 @@ from planted.tracking.pooling import ODD_ONE_OUT, pool, spread_about_zero
 CROWDED_WEIGHT = 0.03
 """Where spots overlap, either can take the other's light, so those frames count for little."""
 _BLOCK = 12
+_DAMPING = 0.75
 
 
 class Trait(NamedTuple):
@@ -38,7 +39,7 @@ class Population(NamedTuple):
     grain: float
     """The noise of single pixels."""
     most_gain: float
-    """The most evidence that one frame may give, so that no single flash makes a track."""
+    """The most evidence that one frame may give."""
 
 
 def trust(points: np.ndarray) -> np.ndarray:
@@ -61,7 +62,7 @@ def learn_width(points: np.ndarray, before: Trait, psf: float | None) -> Trait:
     weights = points["width_weight"] * trust(points)
     seen = np.clip(points["seen_width"], before.mean - 3, before.mean + 3)
     mean, spread = pool(track_mean(points, seen, weights), per_track(points, weights))
-    mean = math.log(psf) if psf else before.mean + np.clip(mean - before.mean, -0.4, 0.4)
+    mean = math.log(psf) if psf else before.mean + _DAMPING * np.clip(mean - before.mean, -0.4, 0.4)
     return Trait(float(mean), spread + 0.02**2, _rate(points, seen, weights))
 
 
@@ -111,9 +112,8 @@ def _smooth(lines: np.ndarray, trait: Trait, rate: float) -> None:
 
 
 @bare_kernel
-def fit_appearance(track: np.ndarray, population: Population, lines: np.ndarray) -> None:
-    """Set one track's strength, width and noise from its readings. `lines` is working space."""
-    lines = lines[: len(track)]
+def fit_strength(track: np.ndarray, population: Population, lines: np.ndarray) -> None:
+    """Set one track's strength and noise from its readings. `lines` is working space."""
     counted = strength = misfit = 1e-9
     for t in range(len(track)):
         point = track[t]
@@ -123,19 +123,27 @@ def fit_appearance(track: np.ndarray, population: Population, lines: np.ndarray)
         strength += point.presence * share * point.strength
         misfit += point.presence * share * point.misfit
     strength = strength / counted
-    _smooth(lines, population.strength, population.strength.rate * strength**2)
+    _smooth(lines[: len(track)], population.strength, population.strength.rate * strength**2)
 
     # The misfit of pure noise scatters, with some twenty degrees of freedom in a frame.
     excess = misfit / counted / population.grain**2 - 0.7 / math.sqrt(counted)
     for t in range(len(track)):
         point = track[t]
         point.strength = max(lines[t, 0], 0.2 * strength, 0.5 * population.noise)
-        variance = max(1.0, excess, point.misfit / (3 * population.grain**2))
-        point.noise = population.noise * math.sqrt(variance)
+        unexplained = max(1.0, excess, point.misfit / (3 * population.grain**2)) - 1
+        point.noise = math.sqrt(population.noise**2 + unexplained * population.grain**2)
+
+
+@bare_kernel
+def fit_width(track: np.ndarray, population: Population, lines: np.ndarray) -> None:
+    """Move one track's width towards its readings; not all the way, or odd shapes oscillate."""
+    for t in range(len(track)):
+        point = track[t]
         here = math.log(point.width)
         lines[t, 0] = min(max(point.seen_width, here - 3), here + 3)
         lines[t, 1] = point.width_weight * (CROWDED_WEIGHT if point.crowded else 1.0)
-    _smooth(lines, population.width, population.width.rate)
+    _smooth(lines[: len(track)], population.width, population.width.rate)
     typical = population.width.mean
     for t in range(len(track)):
-        track[t].width = max(math.exp(min(max(lines[t, 0], typical - 0.7), typical + 0.8)), 0.5)
+        wanted = max(math.exp(min(max(lines[t, 0], typical - 0.7), typical + 0.8)), 0.5)
+        track[t].width *= (wanted / track[t].width) ** _DAMPING

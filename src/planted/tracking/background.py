@@ -42,8 +42,8 @@ class Survey(NamedTuple):
 
 @functools.lru_cache(maxsize=8)
 def axis(size: int, psf: float) -> Axis:
-    """Modes no finer than about eight spot widths from crest to trough."""
-    kept = min(max(round(size / (8 * psf)), 4), 20, max(size // 4, 1))
+    """Modes no finer than about seven spot widths from crest to trough."""
+    kept = min(max(round(size / (7 * psf)), 8), 20, max(size // 4, 1))
     blocks = min(2 * kept if kept > 1 else 1, size)
     edges = np.arange(blocks + 1) * size // blocks
     place = (np.arange(size) + 0.5) / size
@@ -138,12 +138,20 @@ def fit(blocks: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
         level = np.maximum(level, np.median(level)) / math.sqrt(1 - 0.9 * missing.mean())
         waves = waves[:, :rows, :columns]
         standing_out = np.abs(waves) > _SIGNIFICANT * level[:, None, None]
+        standing_out |= _expected(waves * standing_out) > level[:, None, None] ** 2
         standing_out[0, 0, 0] = True
         coefficients = fft.idct(waves * standing_out, axis=0, norm="ortho")
         if missing.any():
             smooth = modes_y[:, :rows] @ coefficients @ modes_x[:, :columns].T
             filled = np.where(missing, smooth, blocks)
     return coefficients
+
+
+def _expected(waves: np.ndarray) -> np.ndarray:
+    """The power of each coefficient, were the change over time one pattern times one series."""
+    power = np.square(waves, dtype=float)
+    power[0] = power[:, 0, 0] = 0
+    return power.sum(axis=(1, 2), keepdims=True) * (power.sum(axis=0) / (power.sum() + 1e-300))
 
 
 def _fill(blocks: np.ndarray, missing: np.ndarray) -> np.ndarray:

@@ -45,7 +45,8 @@ def follow(
         footage, start = _prepare(raw, span, given, hint)
     with progress.stage("Searching"):
         refiner = _first_search(footage, start, rng)
-        if not len(refiner.points) and _clear_the_view(footage, refiner):
+        if not (len(refiner.points) and start.sure) and _clear_the_view(footage, refiner):
+            refiner.clear()
             footage.face(1)
             start = guess(footage.residual, footage.width, footage.given)
             refiner = _first_search(footage, start, rng)
@@ -65,17 +66,17 @@ def follow(
 
 def _prepare(raw: Any, span: slice, given: Given, hint: Guess | None) -> tuple[Footage, Guess]:
     """Whiten the frames and guess at the spots. Wide spots need a coarser background."""
-    psf = hint.psf if hint else given.psf or USUAL_PSF
-    for attempts_left in 2, 1, 0:
-        footage = Footage(raw, span, given, psf)
-        if hint:
-            return footage, hint.scaled(1 / footage.binning)
+    if hint:
+        footage = Footage(raw, span, given, hint.psf)
+        return footage, hint.scaled(1 / footage.binning)
+    psf, attempts = given.psf or USUAL_PSF, 0
+    while True:
+        footage, attempts = Footage(raw, span, given, psf), attempts + 1
         start = guess(footage.residual, footage.width, footage.given)
-        if start.psf < 1.35 * footage.psf or not attempts_left:
-            break
+        if start.psf < 1.35 * footage.psf or not start.sure or attempts == 3:
+            return footage, start
         psf = start.psf * footage.binning
-        del footage
-    return footage, start
+        del footage  # Before its successor takes as much memory again.
 
 
 def _measure(footage: Footage, psf: float) -> Levels:
@@ -94,33 +95,34 @@ def _first_search(footage: Footage, start: Guess, rng: np.random.Generator) -> R
         norm = spots.spot_norm(start.psf, footage.dimensions)
         strength = given.amplitude * norm / footage.typical_noise()
     found, width = _measure(footage, start.psf), Trait(math.log(start.psf), 0.02**2, 0.0)
-    refiner = Refiner(footage.residual, footage.width, given, strength, found, width, rng)
-    _search(refiner, start.step, 3 * found.crowd)
+    refiner = Refiner(footage.residual, footage.width, given, strength, found, width, 3.5 * footage.psf, rng)
+    _search(refiner, start.step, max(found.faintest(), 3 * found.crowd))
     refiner.run(1 if given.psf and given.step else 3)
     return refiner
 
 
-def _search(refiner: Refiner, step: float, least: float = 0) -> None:
-    target = search.target_for(refiner.levels, refiner.psf, step, refiner.volume, least)
+def _search(refiner: Refiner, step: float, strength: float) -> None:
+    target = search.target_for(refiner.levels, refiner.psf, step, refiner.volume, strength)
     refiner.add(search.search(refiner.residual, refiner.width, target, refiner.points))
 
 
 def _search_deeper(footage: Footage, refiner: Refiner, step: float) -> None:
     """Each particle taken out lowers the clutter for the next, so search while that goes on."""
     searched = math.inf
+    reach = levels.reach(step / refiner.psf, refiner.length, refiner.dimensions)
     for _ in range(4):
         if len(refiner.points):
             footage.flatten()
             _clear_the_view(footage, refiner)
-        if refiner.levels.faintest() > 0.85 * searched:
+        if refiner.levels.faintest(reach) > 0.85 * searched:
             break
-        searched = refiner.levels.faintest()
-        _search(refiner, step)
-        if searched <= 1.15 * FAINTEST * refiner.levels.noise or not len(refiner.points):
+        searched = refiner.levels.faintest(reach)
+        _search(refiner, step, searched)
+        if searched <= 1.15 * reach * refiner.levels.noise or not len(refiner.points):
             break
         refiner.run(2, everything=True)
     if footage.given.step is None:
-        _search(refiner, max(1.3 * refiner.psf, 2 * step))
+        _search(refiner, max(1.3 * refiner.psf, 2 * step), refiner.levels.faintest(1.6 * FAINTEST))
 
 
 def _clear_the_view(footage: Footage, refiner: Refiner) -> bool:

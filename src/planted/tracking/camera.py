@@ -74,6 +74,9 @@ class Footage:
 
     def _whiten(self) -> None:
         """Take out the background and the camera's artefacts, and even out the noise."""
+        if (level := defects.ceiling(self.frames[:: 1 + self.frames.size // 2**21])) is not None:
+            defects.remove_glare(self.residual, self.width, level, self.psf)
+            self.notes["saturated"] = True
         pixels = defects.history(self.residual, self.width)
         self.raw_mean = pixels.mean * self.unit + self.offset
         self.hide(defects.blank(pixels))
@@ -88,7 +91,9 @@ class Footage:
             )
             self.hide(hot := defects.hot(flat, grain))
             flashes = defects.remove_flashes(self.residual, self.width, grain)
-            if hot.any() or flashes > 20:
+            # Stripes are judged only now, since a hot pixel would pass for one.
+            if hot.any() or flashes > 20 or any(self.stripes):
+                self.stripes = [False, False]
                 self.flatten()
             self.notes |= {"bad_pixels": int(hot.sum()), "flashes": flashes}
 
@@ -121,13 +126,12 @@ class Footage:
         for index, (means, count) in enumerate([(rows, width), (columns, height)]):
             if not self.stripes[index] and self.given.background is None:
                 self.stripes[index] = background.has_stripes(means * pixel_gain.mean(), count)
-            stripes.append(np.nan_to_num(means) * self.stripes[index])
+            stripes.append(np.nan_to_num(means) * (self.stripes[index] and raw is None))
         if all(self.stripes):
             stripes[1] -= stripes[1].mean(axis=1, keepdims=True)
         gains = frame_gain, pixel_gain
         background.subtract(self.residual, coefficients, down, across, (*stripes,), gains)
         static = modes_y @ coefficients.mean(axis=0) @ modes_x.T
-        static += stripes[0].mean(axis=0)[:, None] + stripes[1].mean(axis=0)
         return static.astype(np.float32), pixel_gain
 
     def typical_noise(self) -> float:

@@ -4,6 +4,7 @@ What gives them away is sharpness. Light from a particle has passed through the 
 always spills on the pixels around; an immobile particle is therefore kept.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from planted.core import lanes
 from planted.core.jit import bare_kernel
 from planted.core.lanes import LANES, load, store
 from planted.core.threads import slices, thread_map
+from planted.tracking.filters import Blur
 from planted.tracking.levels import clipped_rms
 
 _SHARPEST = 2.5
@@ -94,6 +96,30 @@ def blank(pixels: PixelHistory) -> np.ndarray:
     return ndimage.binary_opening(still, np.ones((min(len(still), 9), 9)))
 
 
+def ceiling(pixels: np.ndarray) -> float | None:
+    """The level at which these raw pixels were clipped, if they pile up at their highest value."""
+    top = np.fmax.reduce(pixels, axis=None)
+    at_top = np.count_nonzero(pixels == top)
+    if at_top < 20 or at_top > pixels.size / 2:
+        return None
+    below = np.max(pixels, where=pixels < top, initial=-np.inf)
+    return float(top) if at_top > 2 * np.count_nonzero(pixels == below) else None
+
+
+def remove_glare(residual: np.ndarray, width: int, level: float, psf: float) -> None:
+    """Blank saturated regions of raw frames. A spot with a clipped core stays: it is symmetric."""
+
+    def blank_out(part: slice) -> None:
+        blur = Blur.mean(residual.shape[1:], 3 * psf)
+        for plane in residual[part]:
+            share = (plane >= level).astype(np.float32)
+            share[:, width:] = 0
+            blur(share, share)
+            plane[:, :width][share[:, :width] > 0.3] = np.nan
+
+    thread_map(blank_out, slices(len(residual)))
+
+
 def remove_flashes(residual: np.ndarray, width: int, grain: float) -> int:
     """Blank sharp, bright marks that last for one frame only. Return how many pixels that was."""
 
@@ -103,7 +129,9 @@ def remove_flashes(residual: np.ndarray, width: int, grain: float) -> int:
         return sites[: count if count < len(sites) else 0]
 
     sites = np.concatenate(thread_map(find, slices(len(residual), 1 + residual.size // 2**22)))
-    residual[tuple(sites.T)] = np.nan
+    t, y, x = sites.T
+    for dy, dx in itertools.product((-1, 0, 1), repeat=2):
+        residual[t, np.clip(y + dy, 0, residual.shape[1] - 1), np.clip(x + dx, 0, width - 1)] = np.nan
     return len(sites)
 
 
@@ -128,18 +156,19 @@ def _find_flashes(
 @bare_kernel
 def _is_flash(residual: np.ndarray, width: int, t: int, y: int, x: int, grain: float) -> bool:
     length, height, _ = residual.shape
-    value = residual[t, y, x] - (_FLASH - 1) * grain
-    if not value > grain:
+    value = residual[t, y, x]
+    if not value > _FLASH * grain:
         return False
     up, down = abs(y - 1) % height, y + 1 if y + 1 < height else max(y - 1, 0)
     left, right = abs(x - 1), x + 1 if x + 1 < width else x - 1
-    across = residual[t, y, left] + residual[t, y, right]
-    along = residual[t, up, x] + residual[t, down, x]
-    if value < 0.85 * min(across, along):
+    # Anywhere on a Gaussian, the product of two opposite neighbours is exp(-1 / psf²) value².
+    across = (residual[t, y, left] + grain) * (residual[t, y, right] + grain)
+    along = (residual[t, up, x] + grain) * (residual[t, down, x] + grain)
+    if across > value**2 / 4 and along > value**2 / 4:
         return False
     for other in abs(t - 1), t + 1 if t + 1 < length else t - 1:
         for row in up, y, down:
             for column in left, x, right:
-                if 2 * residual[other, row, column] > residual[t, y, x]:
+                if 2 * residual[other, row, column] > value:
                     return False
     return True

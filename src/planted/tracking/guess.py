@@ -29,6 +29,8 @@ class Guess(NamedTuple):
     sign: int
     psf: float
     step: float
+    sure: bool = True
+    """False where it is only the best of some trials, which may all have found nothing."""
 
     def scaled(self, factor: float) -> "Guess":
         return Guess(self.sign, self.psf * factor, self.step * factor)
@@ -37,17 +39,17 @@ class Guess(NamedTuple):
 def guess(residual: np.ndarray, width: int, given: Given) -> Guess:
     """Guess what is not given."""
     frames, sign, psf = residual[..., :width], given.sign, given.psf
+    found = (sign, psf) if sign and psf else None
     if sign is None or psf is None:
-        found = None
         for pixels in 600_000, 4_000_000:
             if found is None and (pixels == 600_000 or frames.size > 800_000):
-                found = _by_skewness(sample(frames, 6, pixels), sign, psf)
+                found = _by_skewness(sample(frames, 6, pixels), frames[0].size, sign, psf)
         sign, psf = found or _by_trial(residual, width, given)
     step = _step(sample(frames, 12, 1_000_000), psf) if given.step is None else given.step
-    return Guess(sign, psf, step)
+    return Guess(sign, psf, step, found is not None)
 
 
-def _by_skewness(runs: np.ndarray, sign: int | None, psf: float | None) -> tuple[int, float] | None:
+def _by_skewness(runs: np.ndarray, frame_size: int, sign: int | None, psf: float | None) -> tuple[int, float] | None:
     dimensions = 2 if runs.shape[2] > 1 else 1
     scales = _SCALES[: max(np.sum(5 * _SCALES < runs.shape[3]), 1)] if psf is None else [psf]
     widths = sorted({round(factor * scale, 6) for scale in scales for factor in (1, 2)})
@@ -61,9 +63,12 @@ def _by_skewness(runs: np.ndarray, sign: int | None, psf: float | None) -> tuple
         every = np.s_[..., :: max(int(scale), 1), :: max(int(scale), 1)]
         band = smoothed[round(scale, 6)][every] - smoothed[round(2 * scale, 6)][every]
         product = band[:, :-2] * band[:, 1:-1] * band[:, 2:] if band.shape[1] > 2 else band**3
-        independent = runs.size * product.shape[1] / runs.shape[1] / (2.2 * scale) ** dimensions
-        mean = float(product.mean())
-        significance[index] = mean / (float(band.std()) ** 3 + 1e-30) * math.sqrt(independent)
+        mean, variance = float(product.mean()), float(band.var()) + 1e-30
+        # Whatever lasts, such as a fixed texture, is the same sample in every frame.
+        lasting = max(float(np.mean(band[:, 0] * band[:, -1])) / variance, 0)
+        places = min(len(runs) * runs[0, 0].size, frame_size) / (2.2 * scale) ** dimensions
+        samples = runs[:, 0].size * product.shape[1] / (2.2 * scale) ** dimensions
+        significance[index] = mean / math.sqrt(variance**3 * (1 / samples + 4 * lasting**3 / places))
         # In units of what white noise gives by chance.
         response[index] = mean * scale**dimensions
     candidates = np.abs(significance) > 4.5

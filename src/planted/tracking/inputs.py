@@ -136,8 +136,8 @@ def check_settings(
             f"psf is the spot's sd in pixels, from {PSF_RANGE[0]} to {PSF_RANGE[1]:.0f} and at most "
             f"a quarter of the frame, not {psf}."
         )
-    if step is not None and step > 4 * (psf or PSF_RANGE[1]):
-        raise PlantedError(f"A step of {step} pixels is over four spot widths. Record faster.")
+    if step is not None and step > 3 * (psf or PSF_RANGE[1]):
+        raise PlantedError(f"A step of {step} pixels is over three spot widths. Record faster.")
     if polarity not in (None, "bright", "dark"):
         raise PlantedError(f"polarity must be 'bright' or 'dark', not {polarity!r}.")
     hidden = None if mask is None else _as_frame("mask", mask, view) == 0

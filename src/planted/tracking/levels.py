@@ -13,7 +13,8 @@ import numpy as np
 from planted.tracking.filters import Blur, sample
 
 FAINTEST = 1.6
-"""The strength to search for when only noise is in the way. Evidence barely builds up below it."""
+"""The strength, over the noise, to search for when nothing is known of the motion."""
+_RIDGE, _SEARCH_MARGIN = 2.0, 3.0
 _RUN, _PIXELS = 8, 1_100_000
 
 
@@ -32,9 +33,17 @@ class Levels(NamedTuple):
     margin: float = 5.0
     """How many times the clutter a particle's strength must be."""
 
-    def faintest(self) -> float:
+    def faintest(self, in_noise: float = FAINTEST) -> float:
         """The strength to search for. Anything above half of it gathers evidence."""
-        return max(FAINTEST * self.noise, 1.6 * self.margin * self.clutter)
+        return max(in_noise * self.noise, 1.3 * min(self.margin, _SEARCH_MARGIN) * self.clutter)
+
+    def least_height(self, travel: np.ndarray) -> np.ndarray:
+        """The strength that clutter does not reach, for tracks that range over this many widths.
+
+        Clutter has high peaks, but no long path through it stays as high.
+        """
+        ridge = min(_RIDGE, self.margin)
+        return self.clutter * (ridge + (self.margin - ridge) / np.sqrt(np.maximum(travel / 3, 1)))
 
     def among(self, particles: float, places: float) -> "Levels":
         """Lower the margin as far as keeps the clutter's peaks at 3% of the particles in a frame.
@@ -44,6 +53,16 @@ class Levels(NamedTuple):
         margins = np.linspace(2.5, 5.0, 26)
         peaks = places * margins * np.exp(-(margins**2) / 2)
         return self._replace(margin=float(min(margins[peaks < 0.03 * particles], default=5.0)))
+
+
+def reach(relative_step: float, length: int, dimensions: int) -> float:
+    """The least strength, over the noise, that gathers a track's worth of evidence.
+
+    A frame gives half the squared strength, less the cost of not knowing where the particle
+    went. So slow particles in long movies can be fainter.
+    """
+    cost = 0.6 * dimensions * relative_step
+    return min(max(cost + math.sqrt(cost**2 + 50 / length), 0.9), FAINTEST)
 
 
 def clipped_rms(values: np.ndarray) -> float:

@@ -41,9 +41,10 @@ class Steps(NamedTuple):
 
 
 def moves(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (2, n) move into each record, and whether both its ends were seen and smoothed."""
+    """The (2, n) move into each record, and whether both its ends were seen."""
     seen = points["presence"] > 0.5
-    counted = seen & np.roll(seen, 1) & ~is_first(points) & (points["move_step"] > 0)
+    counted = seen & np.roll(seen, 1) & ~is_first(points)
+    counted &= np.diff(points["frame"], prepend=0) == 1
     return np.stack([np.diff(points[name], prepend=0) for name in "yx"]) * counted, counted
 
 
@@ -87,6 +88,7 @@ def learn_steps(points: np.ndarray, flow: Flow, dimensions: int) -> Steps:
     """One Newton step, for each track, on the evidence for its squared step."""
     moved, counted = moves(points)
     moved -= (flow.drift[points["frame"]] + flow.velocity[points["track"]]).T
+    counted &= points["move_step"] > 0
     weights = counted * trust(points)
     assumed = np.where(counted, points["move_step"], points["step"]).astype(float) ** 2
     square = np.minimum(moved[0] ** 2 + moved[1] ** 2 + points["move_var"], 30 * assumed)
@@ -113,7 +115,7 @@ def update_motion(points: np.ndarray, length: int, dimensions: int, step: float 
         new = np.exp(shrink(logs, steps.information, *pool(logs, steps.information)) / 2)[track]
     else:
         new = np.full(len(points), step)
-    new = np.clip(new, LEAST_STEP * points["width"], 4 * points["width"])
+    new = np.clip(new, LEAST_STEP * points["width"], 3 * points["width"])
     expected = flow.drift[points["frame"]] + flow.velocity[track]
     changed = np.hypot(expected[:, 0] - points["vy"], expected[:, 1] - points["vx"]) > new / 2
     points["settled"] &= (np.abs(np.log(new / points["step"])) < 0.12) & ~changed

@@ -20,6 +20,7 @@ from planted.tracking.settings import Given
 
 _NEAR, _TOUCHING, _SAME = 5.0, 2.7, 1.3
 """In spot widths: tracks affect each other; they could swap; they could be one particle."""
+_NARROWEST = 0.65
 _MARGIN = 5.0
 """Log odds beyond those of the luckiest track that noise is expected to hold."""
 
@@ -35,6 +36,7 @@ class Refiner:
     """The strength of every particle, if it was given."""
     levels: Levels
     log_width: Trait
+    widest: float
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
@@ -55,7 +57,7 @@ class Refiner:
         # Taking out haze lowers the noise of a spot's sum, but not that of its slope.
         noise = max(self.levels.noise, 0.95 * self.levels.jitter)
         return Population(
-            strength, self.log_width, noise, self.levels.grain, 0.6 * self.threshold + 2
+            strength, self.log_width, noise, self.levels.grain, self.threshold + 5
         )
 
     def add(self, found: np.ndarray) -> None:
@@ -67,7 +69,7 @@ class Refiner:
         # The search blurs a bright spot's position on purpose.
         found["spacing"] /= 2
         self.points = records.join([self.points, found])
-        self._rejoin(np.ones(self.points["track"][-1] + 1, bool), self.population())
+        self._rejoin(np.ones(self.points["track"][-1] + 1, bool), None)
 
     def clear(self) -> None:
         """Put every track back into the residual."""
@@ -160,8 +162,18 @@ class Refiner:
         evidence *= np.maximum(1 - records.track_mean(points, shadowed, presence) / 0.7, 0)
 
         height = records.track_mean(points, points["seen_strength"], presence)
-        plausible = height > self.levels.margin * self.levels.clutter
-        plausible &= records.per_track(points, presence > 0.5) >= 2
+        # Flashes do not come in successive frames, and hot pixels are narrow and stay put.
+        seen = presence > 0.5
+        travel = _extent(points, seen) / self.psf
+        plausible = height > self.levels.least_height(travel)
+        in_a_row = seen & np.roll(seen, 1) & ~records.is_first(points)
+        plausible &= 3 * records.per_track(points, in_a_row) > records.per_track(points, seen)
+        log_width = records.track_mean(points, points["seen_width"], points["width_weight"])
+        plausible &= (travel > 1) | (log_width > math.log(_NARROWEST))
+        # A spot that is very wide, or nowhere in particular, is a bump in the background.
+        plausible &= log_width < math.log(self.widest)
+        blur = records.track_mean(points, points["x_var"] / self.psf**2, seen)
+        plausible &= blur < 0.8
         # Where particles are known to be common, the next one needs less proof.
         certain = np.sum(plausible & (evidence > self.threshold + 5))
         wanted = plausible & (evidence > self.threshold - math.log1p(certain) * 1.2)
@@ -178,6 +190,15 @@ class Refiner:
         if pairs := identity.links(self.points, population, self.dimensions, self.volume):
             self.points, dropped = identity.joined(self.points, pairs)
             self._give_back(dropped)
+
+
+def _extent(points: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """How far each track ranges: the length of an even line with the same spread."""
+    spread = 0.0
+    for name in "yx":
+        centre = records.track_mean(points, points[name], seen)[points["track"]]
+        spread = spread + records.track_mean(points, (points[name] - centre) ** 2, seen)
+    return np.sqrt(12 * spread)
 
 
 def _colour(meetings: np.ndarray, due: np.ndarray) -> np.ndarray:

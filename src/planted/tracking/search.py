@@ -45,9 +45,8 @@ class Target(NamedTuple):
     """Of one pixel's noise, in the direction of the spots."""
 
 
-def target_for(found: Levels, psf: float, step: float, volume: float, least: float = 0) -> Target:
-    """The faintest particle worth searching for, in a movie of `volume` pixels."""
-    strength = max(found.faintest(), least)
+def target_for(found: Levels, psf: float, step: float, volume: float, strength: float) -> Target:
+    """A search for particles of this `strength`, in a movie of `volume` pixels."""
     # Above clutter the noise hardly matters; evidence should still take a few frames to build.
     noise = max(found.noise, strength / 2.6)
     skew = found.skew * found.noise / noise

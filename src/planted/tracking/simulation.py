@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from planted.core.errors import PlantedError, check_count, check_positive
 from planted.core.randomness import Seed, generator
 from planted.core.result import Result
+from planted.tracking.artefacts import Artefact, spoil
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,9 +53,13 @@ def simulate(
     psf: float = 1.5,
     step: float = 0.7,
     speed: float = 0.0,
+    drift: float = 0.0,
+    tether: float | None = None,
     transient: float = 0.5,
     longest_gap: int = 0,
+    bleaching: float = 0.0,
     photons: float | None = None,
+    artefacts: tuple[Artefact, ...] = (),
     kymograph: bool = False,
     rng: Seed = None,
 ) -> Scene:
@@ -76,24 +81,35 @@ def simulate(
         The sd of one frame's random move along one axis, in pixels.
     speed : float
         Each particle also gets a steady velocity of up to this along each axis, in pixels a frame.
+    drift : float
+        All particles move this far along x in each frame, and out of view in the end.
+    tether : float, optional
+        Confine each particle, to this sd about its own place.
     transient : float
         The share of particles that appear and vanish, after 30% to 80% of the movie.
     longest_gap : int
         Particles blink, about every 25 frames, for up to this many frames.
+    bleaching : float
+        Brightness falls by this many e-folds over the movie.
     photons : float, optional
         Count photons on this mean background. By default the noise is Gaussian, of sd 1.
+    artefacts : tuple of str
+        What the camera adds: an uneven or changing background, flicker, hot or dead pixels, cosmic
+        rays, saturation, noise shared by rows, or noise correlated in space.
     kymograph : bool
         Make (length, size) lines, not (length, size, size) frames.
     rng : int, optional
         The seed.
     """
     settings = dict(locals())
-    for name in "snr", "step", "speed", "transient":
+    for name in "snr", "step", "speed", "drift", "transient", "bleaching":
         check_positive(name, settings[name], zero=True)
     for name, least in ("particles", 0), ("length", 2), ("size", 8), ("longest_gap", 0):
         check_count(name, settings[name], least)
-    check_positive("psf", psf)
-    check_positive("photons", photons)
+    for name in "psf", "photons", "tether":
+        check_positive(name, settings[name])
+    if unknown := set(artefacts) - set(get_args(Artefact)):
+        raise PlantedError(f"Unknown artefacts {unknown}. Choose from {get_args(Artefact)}.")
     shape = (length, size) if kymograph else (length, size, size)
     if max(np.prod(shape, dtype=float), 50.0 * length * particles) > MOST_PIXELS:
         raise PlantedError(f"A simulation holds up to {MOST_PIXELS:,} pixels. Ask for less.")
@@ -102,20 +118,29 @@ def simulate(
     axes = ["x"] if kymograph else ["y", "x"]
     moves = random.normal(0, step, (length, particles, len(axes)))
     moves += random.uniform(-speed, speed, moves.shape[1:])
-    free = random.uniform(0, size - 1, moves.shape[1:]) + np.cumsum(moves, axis=0)
+    kept = 1.0 if tether is None else max(1 - (step / tether) ** 2, 0) ** 0.5
+    for t in range(1, length):
+        moves[t] += kept * moves[t - 1]
+    free = random.uniform(0, size - 1, moves.shape[1:]) + moves
     places = size - 1 - np.abs(free % (2 * size - 2) - (size - 1))
-    frame, particle = np.nonzero(_visible(length, particles, transient, longest_gap, random))
+    places[..., -1] += drift * np.arange(length)[:, None]
+    visible = _visible(length, particles, transient, longest_gap, random)
+    frame, particle = np.nonzero(visible & (places[..., -1] < size + 5 * psf))
     brightness = random.uniform(0.8, 1.25, particles) if particles > 1 else np.ones(particles)
     truth = pd.DataFrame(
         {"frame": frame}
         | dict(zip(axes, places[frame, particle].T, strict=True))
         | {"particle": particle, "amplitude": snr * brightness[particle] * (photons or 1) ** 0.5}
     )
+    truth["amplitude"] *= np.exp(-bleaching * frame / length)
     frames = render(truth, shape, psf)
+    truth = truth[truth["x"] < size - 0.5].reset_index(drop=True)
     if photons is None:
         frames += random.standard_normal(shape, np.float32)
     else:
         frames = random.poisson(frames + photons).astype(np.float32)
+    if artefacts:
+        frames = spoil(frames.reshape(length, -1, size), artefacts, random).reshape(shape)
     return Scene(table=truth, summary={"particles": particles}, settings=settings, frames=frames)
 
 

@@ -8,7 +8,7 @@ from planted.core import lanes
 from planted.core.jit import bare_kernel
 from planted.core.lanes import LANES, load, multiply, store
 from planted.tracking import grid, spots
-from planted.tracking.appearance import Population, fit_appearance
+from planted.tracking.appearance import Population, fit_strength, fit_width
 from planted.tracking.grid import DARK, MIDDLE, TURN_OFF, TURN_ON, VISIBLE
 
 _FILTERED, _LIKELIHOOD, _SCORES = range(3)
@@ -39,10 +39,11 @@ def smooth_tracks(
     for index in range(len(spans)):
         rows = slice(spans[index, 0], spans[index, 1])
         track = points[rows]
-        fit_appearance(track, population, scratch[3])
+        fit_strength(track, population, scratch[3])
         evidence = _forward(residual, width, drawn[rows], track, population.most_gain, scratch)
         _backward(residual, width, drawn[rows], track, uniform[rows], scratch)
-        fit_appearance(track, population, scratch[3])
+        fit_strength(track, population, scratch[3])
+        fit_width(track, population, scratch[3])
         for t in range(len(track)):
             track[t].evidence = evidence
 
@@ -59,7 +60,7 @@ def _forward(
     """Filter, and return the log Bayes factor of a track expected once in every pixel."""
     work, tiles, kept, _ = scratch
     nodes = LANES if residual.shape[1] > 1 else 1
-    evidence = 0.0
+    evidence = best = 0.0
     for t in range(len(track)):
         point, belief, scores = track[t], kept[t, _FILTERED], kept[t, _SCORES]
         point.grid_y, point.grid_x = point.y, point.x
@@ -75,7 +76,9 @@ def _forward(
         gain = grid.likelihood(scores[0], scores[1], point, nodes, kept[t, _LIKELIHOOD])
         gain += math.log(grid.combine(belief, kept[t, _LIKELIHOOD], nodes, belief))
         evidence += min(gain, most_gain)
-    return evidence
+        best = max(best, min(gain, most_gain))
+    # The best frame may be a flash, so the others must make the case.
+    return evidence - max(best - 5, 0)
 
 
 @bare_kernel

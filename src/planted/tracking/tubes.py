@@ -19,17 +19,29 @@ def _nearest_seen(points: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.
     return before, after
 
 
+def _breaks(points: np.ndarray, seen: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Sightings too long after the last one, or too far from it.
+
+    The smoother lets a track jump rather than break, and a jump means that it changed particles.
+    """
+    last = np.roll(before, 1)
+    frames = points["frame"] - points["frame"][last]
+    square = sum((points[n] - points[n][last] - frames * points[f"v{n}"]) ** 2 for n in "yx")
+    far = square > np.maximum(25 * frames * points["step"] ** 2, 4 * points["width"] ** 2)
+    return seen & (last >= 0) & ~records.is_first(points) & (far | (frames > LONGEST_GAP + 1))
+
+
 def trim(points: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keep the `wanted` tracks from first to last sighting, split at long gaps; and the rest."""
+    """Keep the `wanted` tracks from first to last sighting, split where they break; and the rest."""
     seen = (points["presence"] > 0.5) & (points["strength_weight"] > 0)
     before, after = _nearest_seen(points, seen)
-    keep = (before >= 0) & (after >= 0) & (after - before <= LONGEST_GAP + 1)
-    keep &= wanted[points["track"]]
-    splits = keep & ~np.roll(keep, 1) & (np.roll(before, 1) >= 0) & ~records.is_first(points)
-    opens = np.cumsum(keep & (records.is_first(points) | ~np.roll(keep, 1))) - 1
-    points["settled"][splits] = points["settled"][before[np.flatnonzero(splits) - 1]] = False
+    broken = _breaks(points, seen, before)
+    keep = (before >= 0) & (after >= 0) & (seen | ~broken[after]) & wanted[points["track"]]
+    opens = keep & (records.is_first(points) | ~np.roll(keep, 1) | broken)
+    splits = np.flatnonzero(opens & (np.roll(before, 1) >= 0) & ~records.is_first(points))
+    points["settled"][splits] = points["settled"][before[splits - 1]] = False
     kept = records.select(points, keep)
-    kept["track"] = opens[keep]
+    kept["track"] = np.cumsum(opens[keep]) - 1
     return kept, records.select(points, ~keep)
 
 
