@@ -67,10 +67,16 @@ def test_a_partition_forced_on_noise_claims_little():
 
 def test_graph_and_features_succeed_together_where_each_fails():
     model = {"nodes": 1000, "snr": 0.97, "features": 1200, "feature_snr": 0.89}
-    graph, truth, features = simulate(**model, rng=1)
-    result = communities(graph, features=features)
-    assert accuracy(truth, result) > limit(**model)["accuracy"] - 0.06
-    assert result.table["confidence"].mean() == pytest.approx(accuracy(truth, result), abs=0.06)
+    scores, gaps = [], []
+    for seed in range(3):
+        graph, truth, features = simulate(**model, rng=seed)
+        result = communities(graph, features=features, groups=2)
+        scores.append(accuracy(truth, result))
+        if result.summary["found"]:
+            gaps.append(result.table["confidence"].mean() - scores[-1])
+    assert np.mean(scores) == pytest.approx(limit(**model)["accuracy"], abs=0.05)
+    assert len(gaps) >= 2
+    assert abs(np.mean(gaps)) < 0.05
 
 
 def test_features_alone_count_only_if_they_clump():
@@ -205,7 +211,7 @@ def test_mistakes(graph, options, message):
 
 def test_the_commands(command, tmp_path):
     made, out = tmp_path / "made", tmp_path / "out"
-    model = ["--nodes", "120", "--degree", "8", "--snr", "2", "--features", "3", "--feature-snr", "50"]
+    model = "--nodes", 120, "--degree", 8, "--snr", 2, "--features", 3, "--feature-snr", 50
     assert command("simulate", "communities", *model, "--rng", 0, "-o", made)[0] == 0
     truth = pd.read_csv(made / "truth.csv")
     truth[:10].to_csv(tmp_path / "known.csv", index=False)

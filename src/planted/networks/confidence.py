@@ -23,10 +23,12 @@ _WEDGES = 20_000
 
 
 def misfits(problem: Problem, spectrum: Spectrum, found: Fit, random: np.random.Generator) -> bool:
-    """Whether the data show more than the fitted model can produce."""
+    """Whether the data show more than the fitted model can produce, or far fewer groups."""
     finer = (np.abs(spectrum.strengths) > 1.05).sum() >= found.groups
     counts = problem.features is not None and problem.features.counts
-    return bool(finer or counts or too_many_triangles(problem, found, random))
+    alone = problem.features is None and problem.labels is None
+    forced = alone and 0 < spectrum.outliers < found.groups / 2 - 1
+    return bool(finer or forced or counts or too_many_triangles(problem, found, random))
 
 
 def too_many_triangles(problem: Problem, found: Fit, random: np.random.Generator) -> bool:
