@@ -75,7 +75,7 @@ def _open_picture(path: Path) -> Stack:
     with imageio.imopen(path, "r", plugin="pillow") as file:
         first = file.properties(index=0)
         check_shape((), first.shape)
-        pictures = file.read(index=...)
+        pictures = file.read(index=...)  # type: ignore[arg-type]
     return Stack("T", pictures.shape[:1], pictures.shape[1:], pictures.dtype, pictures.__getitem__)
 
 

@@ -18,6 +18,8 @@ from planted.core.errors import PlantedError
 
 IN_MEMORY_BYTES = 256 * 2**20
 """Larger movies are read on demand."""
+_PIECE = 2**17
+"""Values read at a time: few enough to have their bytes swapped within the cache."""
 
 Reader = Callable[[np.ndarray], np.ndarray]
 """From positions along the first axis to a new array of those entries. Safe in threads."""
@@ -79,12 +81,17 @@ def read_raw(
     file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype, positions: np.ndarray
 ) -> np.ndarray:
     """Read entries of `shape` that lie one after another from `offset` in an open file."""
-    out = np.empty((len(positions), *shape), dtype)
+    out = np.empty((len(positions), *shape), dtype.newbyteorder("="))
     for place, start in runs(positions):
         file.seek(offset + start * out[0].nbytes)
-        if file.readinto(out[place].reshape(-1).view(np.uint8)) < out[place].nbytes:
-            raise EOFError("the file ends early")
-    return out.astype(dtype.newbyteorder("="), copy=False)
+        values = out[place].reshape(-1)
+        for at in range(0, len(values), _PIECE):
+            piece = values[at : at + _PIECE]
+            if file.readinto(piece.view(np.uint8)) < piece.nbytes:
+                raise EOFError("the file ends early")
+            if not dtype.isnative:
+                piece[:] = piece.view(dtype).astype(piece.dtype)
+    return out
 
 
 def time_first(frames: LazyFrames, axis: int) -> LazyFrames:

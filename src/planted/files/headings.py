@@ -71,7 +71,7 @@ def _above_values(rows: Rows, width: int, values: list[int]) -> Heading:
     above = [n for n in rows if n < start and (_filled(rows[n]) > 1 or len(rows[n]) == width)]
     while above and _is_gap(rows[above[-1]], width, values, named=len(above) > 1):
         start = above.pop()
-    if len(above) > 1 and _are_units(rows, *above[-2:], values):
+    if len(above) > 1 and _are_units(rows, above[-2], above[-1], values):
         return Heading(above[-2], above[-1], above[-1] + 1)
     filled = max(_filled(row) for n, row in rows.items() if n >= start)
     above = [n for n in above if _could_name(rows[n], width, filled)]

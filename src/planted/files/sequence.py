@@ -4,7 +4,6 @@ Microscopes write channels, planes and positions into the names (``cell_t03_c2.t
 become axes, since reading such a folder in order would interleave them.
 """
 
-import dataclasses
 import itertools
 import math
 import re
@@ -124,8 +123,8 @@ def _open_frame(path: Path) -> Stack:
             raise PlantedError(f"{path.name} {error}") from error
     if len(frame.plane) == 1:  # A 2-D array, which by itself would be a kymograph.
         lines, read = frame.sizes[-1], frame.read
-        whole = {"sizes": frame.sizes[:-1], "plane": (lines, *frame.plane)}
-        frame = dataclasses.replace(frame, **whole, read=lambda _: read(np.arange(lines))[None])
+        plane = (lines, *frame.plane)
+        return Stack("", (), plane, frame.dtype, lambda _: read(np.arange(lines))[None])
     if math.prod(frame.sizes) > 1:
         raise PlantedError(f"{path.name} is a stack by itself. Give such files one at a time.")
     return frame

@@ -44,9 +44,10 @@ def decode(content: bytes, source: str | PathLike[str]) -> str:
     # The library's own ranking and threshold are made for prose, and misjudge tables.
     matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or "\0\0\0" in str(match) or "\0" in str(match)[:4]:
+    text = "" if match is None else str(match)
+    if match is None or "\0\0\0" in text[:4096] or "\0" in text[:4]:
         raise PlantedError(f"{source}: is not text that can be read. Save it as UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_text(source: str | PathLike[str]) -> str:

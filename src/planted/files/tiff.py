@@ -44,6 +44,7 @@ def _open(path: Path, file: Any) -> Stack:
     series = [item for item in file.series if item.keyframe.shape == page.shape]
     stored = tuple(page.shape)
     depth = len(series[0].shape) - len(stored)
+    sizes: tuple[int, ...]
     if len(series) > 1 and not file.is_ome:  # Written a frame or a batch at a time.
         axes, sizes = "Q", (sum(item.size for item in series) // page.size,)
     else:
