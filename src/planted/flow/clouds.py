@@ -61,7 +61,7 @@ def affordable(particles: int, size: int) -> int:
 
 
 def split(cloud: Clouds, axes: np.ndarray, count: int, rng: np.random.Generator) -> Clouds:
-    """Cut one cloud into `count` along its first one or two whitened `axes`, keeping its moments."""
+    """Cut a cloud into `count` along the first one or two whitened `axes`, keeping its moments."""
     particles, size = cloud.nodes.shape[1:]
     centres, weights, width = _layout(count, plane=size > 1 and count >= 8)
     axes = axes[:, : centres.shape[1]]

@@ -92,7 +92,7 @@ def learn(table: pd.DataFrame, target: str, wanted: Sequence[str] | None, *, who
     count = len(coding.names())
     if count > _MOST_FEATURES:
         raise PlantedError(
-            f"{count:,} features are more than {_MOST_FEATURES}. Name fewer, or use planted regress."
+            f"{count:,} features are more than {_MOST_FEATURES}. Name fewer, or use regress."
         )
     raw = coding.features(table)[:, 1:]
     raw = raw[~np.isnan(raw).any(axis=1)]

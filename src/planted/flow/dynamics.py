@@ -89,7 +89,7 @@ def move(model: Model, dynamics: Dynamics, u: Array) -> Array:
 
 
 def _renewed(log_weights: Array, key: Array) -> tuple[Array, Array]:
-    """Once few clouds carry the weight, copy them in proportion to its root, which spares the light."""
+    """Once few clouds carry the weight, copy each by its square root, which spares light ones."""
     count = len(log_weights)
     positions = (jnp.arange(count) + jax.random.uniform(key)) / count
     edges = jnp.cumsum(jax.nn.softmax(log_weights / 2))[:-1]

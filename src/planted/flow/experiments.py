@@ -127,7 +127,7 @@ def linear_system(size: int) -> LinearSystem:
 def logistic_data(
     size: int, count: int, rng: np.random.Generator, *, scale: float | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Features of sd `scale` and labels, for x ~ N(0, I). By default the log odds have an sd of 2."""
+    """Features of sd `scale` and labels, for x ~ N(0, I). By default, log odds have sd 2."""
     features = rng.normal(0, scale or 2 / np.sqrt(size), (count, size))
     return features, (rng.random(count) < expit(features @ rng.normal(size=size))).astype(int)
 

@@ -53,8 +53,9 @@ def apply(weights: Weights, inputs: Array, context: Array, time: Array) -> Array
     hidden, context, time = (jnp.asarray(a).astype("float32") for a in (inputs, context, time))
     for layer in weights["hidden"]:
         gate = 2 * jax.nn.sigmoid(layer["gate"][0] + time * layer["gate"][1])
-        total = hidden @ layer["matrix"] + (context @ layer["context"] + layer["bias"])
-        hidden = jnp.tanh(gate * total + time * layer["drift"])
+        # Grouped so that all but one product and one sum are shared by the particles.
+        bias = gate * (context @ layer["context"] + layer["bias"]) + time * layer["drift"]
+        hidden = jnp.tanh(hidden @ (gate * layer["matrix"]) + bias)
     return (hidden @ weights["matrix"] + weights["bias"]).astype(float)
 
 

@@ -59,7 +59,7 @@ def width(rows: Rows) -> int:
 
 
 def in_blocks(rows: Rows, order: np.ndarray, block: int, blocks: int) -> Rows:
-    """The rows that `order` names as (blocks, block, ...), filled up with rows that do not count."""
+    """The rows that `order` names as (blocks, block, ...), filled with rows that do not count."""
     index = np.zeros(blocks * block, dtype=int)
     index[: len(order)] = order
     present = rows.present[index] & (np.arange(len(index)) < len(order))

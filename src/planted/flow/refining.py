@@ -5,12 +5,40 @@ wrong. Others have meanwhile come to coincide, or to weigh nothing. Both operati
 mixture's mean and covariance, and they are made only if the misfit exceeds the cost of the merger.
 """
 
+from planted.flow.affine import Likelihood
 from planted.flow.backend import Array, jax, jnp, select
 from planted.flow.clouds import Clouds
 
 _OFFSET = 0.6
 """The halves lie this many sd either side of the centre."""
 _NEGLIGIBLE = 1e-4
+
+
+def mended(likelihood: Likelihood, clouds: Clouds, mean: Array, fresh: Array) -> Likelihood:
+    """The likelihood for the cloud at `mean`, times parent / mixture if the split is `fresh`.
+
+    The new clouds add up to their parent only roughly, and least well in its tails. This factor
+    makes up the difference, wherever the first observations may pull them.
+    """
+
+    def shortfall(points: Array) -> tuple[Array, Array]:
+        weights = jnp.exp(clouds.log_weights)
+        # All new clouds have the same root, so each is a unit Gaussian in these coordinates.
+        centres = (clouds.means - mean) @ jnp.linalg.inv(clouds.roots[0]).T
+        middle = weights @ centres
+        spread = jnp.eye(len(mean)) + ((centres - middle).T * weights) @ (centres - middle)
+        pull = (middle - points) @ jnp.linalg.inv(spread)
+        parent = (jnp.sum(pull * (points - middle), axis=1) - jnp.linalg.slogdet(spread)[1]) / 2
+        shares = clouds.log_weights + points @ centres.T - jnp.sum(centres**2, axis=1) / 2
+        mixture = jax.nn.logsumexp(shares, axis=1) - jnp.sum(points**2, axis=1) / 2
+        return parent - mixture, pull - (jax.nn.softmax(shares, axis=1) @ centres - points)
+
+    def corrected(points: Array) -> tuple[Array, Array, Array]:
+        values, scores, felt = likelihood(points)
+        extra = jax.lax.cond(fresh, shortfall, lambda z: (0 * z[:, 0], 0 * z), points)
+        return values + extra[0], scores + extra[1], felt
+
+    return corrected
 
 
 def refined(clouds: Clouds, misfits: Array, velocities: Array) -> Clouds:

@@ -14,7 +14,7 @@ from planted.flow.clouds import Clouds
 from planted.flow.dynamics import Dynamics, predict
 from planted.flow.model import Model
 from planted.flow.observations import Rows
-from planted.flow.refining import refined
+from planted.flow.refining import mended, refined
 
 _CONVEX = 0.01
 """Upward curvature, in units of the cloud's precision, at which the cloud is split."""
@@ -42,7 +42,9 @@ class Tally(NamedTuple):
     felt: Array
     """(d,): the updates so far in which the likelihood had a gradient along each coordinate."""
     due: Array
-    """Whether the last event was an observation, so that the next in a series needs a step first."""
+    """Whether the last event was an observation, so that the next in a series needs a step."""
+    fresh: Array
+    """Whether the clouds were split from one since the last update."""
     seed: Array
 
 
@@ -63,11 +65,9 @@ class Progress(NamedTuple):
 @jax.jit
 def step(model: Model, dynamics: Dynamics, clouds: Clouds, tally: Tally) -> tuple[Clouds, Tally]:
     """One predict step."""
-    key = (
-        jax.random.fold_in(jax.random.key(tally.seed), tally.steps)
-        if len(clouds.means) > 1
-        else None
-    )
+    key = None
+    if len(clouds.means) > 1:
+        key = jax.random.fold_in(jax.random.key(tally.seed), tally.steps)
     tally = tally._replace(steps=tally.steps + 1, due=jnp.array(False))
     return predict(model, dynamics, clouds, key), tally
 
@@ -112,10 +112,12 @@ def _update(
     model: Model, clouds: Clouds, tally: Tally, rows: Rows, watch: bool
 ) -> tuple[tuple[Clouds, Tally], Array, Array]:
     def settle(mean: Array, root: Array, nodes: Array) -> affine.Outcome:
-        return affine.settle(model.whitened(mean, root, rows), nodes)
+        likelihood = model.whitened(mean, root, rows)
+        return affine.settle(mended(likelihood, clouds, mean, tally.fresh), nodes)
 
     if len(clouds.means) == 1:  # A loop that is not mapped compiles and runs faster.
-        only = settle(clouds.means[0], clouds.roots[0], clouds.nodes[0])
+        likelihood = model.whitened(clouds.means[0], clouds.roots[0], rows)
+        only = affine.settle(likelihood, clouds.nodes[0])
         outcome = jax.tree.map(lambda leaf: leaf[None], only)
     else:
         outcome = jax.vmap(settle)(clouds.means, clouds.roots, clouds.nodes)
@@ -133,6 +135,7 @@ def _update(
         seen=tally.seen + rows.present.sum(),
         unsettled=tally.unsettled + (jnp.exp(moved.log_weights) @ ~outcome.settled > 0.01),
         felt=tally.felt + outcome.first.felt.any(axis=0),
+        fresh=jnp.array(False),
     )
     if len(clouds.means) > 2:
         moved = refined(moved, outcome.last.log_ratio.var(axis=1) / 2, outcome.last.velocity)
@@ -140,7 +143,6 @@ def _update(
     stop = jnp.where(outcome.finite.all(), Stop.NONE, Stop.LIKELIHOOD)
     axes = outcome.first.axes[0]
     if watch:
-        likelihood = model.whitened(clouds.means[0], clouds.roots[0], rows)
         convexity = affine.convexity(likelihood, clouds.nodes[0], only.first)
         stop = jnp.where(convexity.max() > _CONVEX, Stop.SPLIT, stop)
         axes = axes[:, jnp.argsort(-convexity)]

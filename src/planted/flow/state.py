@@ -53,9 +53,9 @@ class Particles(NamedTuple):
 def start(prior: Prior, particles: int, seed: int) -> State:
     """Before any observation."""
     cloud = clouds.single(prior.mean, prior.root, particles, np.random.default_rng(seed))
-    zero = np.array(0)
+    zero, no = np.array(0), np.array(False)
     felt = np.zeros(len(prior.mean), dtype=int)
-    tally = Tally(np.array(0.0), zero, zero, zero, zero, felt, np.array(False), np.array(seed))
+    tally = Tally(np.array(0.0), zero, zero, zero, zero, felt, no, no, np.array(seed))
     return State(prior, cloud, tally)
 
 

@@ -53,7 +53,7 @@ class Stream(Result):
     def describe(self) -> list[str]:
         summary = self.summary
         lines = [
-            f"{_TITLES[self.settings['model']]} of {summary['target']} on "
+            f"{_TITLES[self.settings['model']]} of {_spoken(summary['target'])} on "
             f"{summary['observations']:,} rows; log evidence {summary['log_evidence']:.2f}.",
             headline(self.table),
         ]
@@ -71,7 +71,9 @@ class Stream(Result):
         axes.hlines(range(len(shown)), scaled["low"], scaled["high"], COLORS[0])
         axes.plot(scaled["mean"], range(len(shown)), "o", markersize=4)
         axes.axvline(0, color=COLORS[-1], linewidth=0.8)
-        labels = [f"{literal(row.parameter)} = {row.mean:.3g}" for row in shown.itertuples()]
+        labels = [
+            f"{literal(_spoken(row.parameter))}: {row.mean:.3g}" for row in shown.itertuples()
+        ]
         axes.set_yticks(range(len(shown)), labels, fontsize="small")
         axes.set(xlabel="coefficient over its sd, with a 95% interval", ylim=(len(shown), -1))
 
@@ -212,9 +214,16 @@ def stream(
 def headline(table: pd.DataFrame) -> str:
     """The estimates that stand out most from zero, on one line."""
     shown = table if len(table) <= _SHOWN else _clearest(table, _SHOWN)
-    parts = [f"{row.parameter}: {row.mean:.4g} ± {row.sd:.2g}" for row in shown.itertuples()]
+    parts = [
+        f"{_spoken(row.parameter)} {row.mean:.4g} ± {row.sd:.2g}" for row in shown.itertuples()
+    ]
     rest = f"; and {len(table) - len(shown)} more" if len(table) > len(shown) else ""
     return "; ".join(parts) + rest + "."
+
+
+def _spoken(name: object) -> str:
+    """Columns without a heading are numbered, and would read as values."""
+    return f"column {name}" if str(name).isdecimal() else str(name)
 
 
 def _clearest(table: pd.DataFrame, count: int) -> pd.DataFrame:

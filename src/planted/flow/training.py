@@ -21,7 +21,7 @@ from planted.core.errors import PlantedError, check_count, check_positive, impor
 from planted.core.folder import check_folder
 from planted.core.randomness import Seed, generator
 from planted.flow import clouds, dynamics, observations, priors, transport
-from planted.flow.backend import Array, jax, jnp, precise, select
+from planted.flow.backend import QUICK, Array, jax, jnp, precise, select
 from planted.flow.dynamics import Dynamics
 from planted.flow.learned import Operator
 from planted.flow.model import Model
@@ -195,7 +195,7 @@ def _begin(
     return design, transport.new_weights(design, rng) | {"units": units}
 
 
-@partial(jax.jit, static_argnames="design")
+@partial(jax.jit, static_argnames="design", compiler_options=QUICK)
 def _improve(
     weights: Weights,
     moments: Any,

@@ -70,7 +70,7 @@ def update(
 def step(
     model: Model, dynamics: Dynamics, carried: Carried, nodes: Array
 ) -> tuple[Carried, Clouds]:
-    """The predict step. The particles start again from `nodes`, as a Gaussian, which is returned."""
+    """The predict step. The particles start again from `nodes` as a Gaussian, also returned."""
     size = nodes.shape[1]
     bare = Clouds(jnp.zeros((1, size)), jnp.eye(size)[None], jnp.zeros(1), carried.points[None])
     cloud = predict(model, dynamics, bare, None)._replace(nodes=nodes[None])

@@ -67,6 +67,7 @@ def absorb(
     ends = np.minimum(np.arange(0, len(plan.order), plan.block) + plan.block, len(plan.order))
     seen = before.tally.seen + np.cumsum(rows.present[plan.order])[ends - 1]
     tally = state.tally._replace(missing=state.tally.missing + np.sum(~rows.present))
+    tally = tally._replace(due=np.array(tally.due or len(rows.present) > 0))
     return state._replace(tally=tally), Trace(seen, np.concatenate(means), np.concatenate(sds))
 
 
@@ -83,10 +84,11 @@ def advance(
     watch = len(state.clouds.means) < cloud_count
     result = scan.run(model, dynamics, state.clouds, state.tally, blocks, start, end, watch)
     result = jax.tree.map(np.asarray, result)
-    moved = result.clouds
+    moved, tally = result.clouds, result.tally
     if result.stop == Stop.SPLIT:
         moved = clouds.split(moved, result.axes, cloud_count, generator_of(state, purpose=1))
-    return state._replace(clouds=moved, tally=result.tally), result
+        tally = tally._replace(fresh=np.array(True))
+    return state._replace(clouds=moved, tally=tally), result
 
 
 def _not_finite(
@@ -105,11 +107,12 @@ def _not_finite(
             if np.isfinite(value):
                 return PlantedError(
                     f"The gradient of the log likelihood{which} is NaN or infinite at x = {shown}. "
-                    "Look for a root, a log or a division in the unused branch of a jnp.where."
+                    "Tighten a prior that reaches extremes, or look for a root, a log or a "
+                    "division in the unused branch of a jnp.where."
                 )
             return PlantedError(
-                f"The log likelihood{which} is {'NaN' if np.isnan(value) else value} at x = {shown}."
-                " Check the observation, and give a prior that keeps x where it is defined."
+                f"The log likelihood{which} is {'NaN' if np.isnan(value) else value} at x = "
+                f"{shown}. Check the observation, and give a prior that keeps x where it is defined."
             )
     return PlantedError(
         "The log likelihood is NaN or infinite where the observations pull the particles. "

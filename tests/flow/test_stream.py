@@ -1,0 +1,155 @@
+"""Ready-made models, in Python and from the command line."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
+
+import planted
+from planted import PlantedError
+from planted.flow import stream
+
+
+def people(count, seed=0):
+    """Features in awkward units, and a standardised sum of their effects."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {"income": rng.normal(5e4, 1e4, count), "town": rng.choice(["Ayr", "ayr", "Ely"], count)}
+    )
+    features = np.c_[table["income"], table["town"] == "Ely"]
+    return table, features, (features - [5e4, 0]) @ [1e-4, -0.5], rng
+
+
+def pipe(monkeypatch, text):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+
+
+def test_linear_is_least_squares_in_the_users_units():
+    table, features, signal, rng = people(600)
+    table["y"] = rng.normal(1e3 + 200 * signal, 0.01)
+    table.loc[0, "y"] = np.nan
+    design, values = np.c_[np.ones(600), features][1:], table["y"][1:]
+    best, (squares,), *_ = np.linalg.lstsq(design, values)
+    noise = np.sqrt(squares / 596)
+    sd = noise * np.sqrt(np.linalg.inv(design.T @ design).diagonal())
+
+    result = stream(table)
+
+    assert result.table["parameter"].tolist() == ["intercept", "income", "town=ely", "noise (sd)"]
+    assert np.abs((result.table["mean"][:3] - best) / sd).max() < 0.1
+    assert result.table["sd"][:3].to_numpy() == pytest.approx(sd, rel=0.05)
+    assert np.abs((result.table["high"][:3] - best) / sd - 1.96).max() < 0.15
+    assert result.table["mean"][3] == pytest.approx(noise, rel=0.01)
+    assert result.summary["missing"] == 1
+    assert result.predictions["predicted"][0] == pytest.approx(1e3 + 200 * signal[0], abs=0.01)
+
+
+def test_intervals_cover_even_a_strong_effect():
+    covered = []
+    for seed in range(20):
+        table, _, signal, rng = people(300, seed)
+        strong = signal + 2e-4 * (table["income"] - 5e4)
+        found = stream(table.assign(y=rng.random(300) < expit(strong)), model="logistic").table
+        truth = [-15, 3e-4, -0.5]
+        covered += list((found["low"] < truth) & (truth < found["high"]))
+    assert np.mean(covered) > 0.85
+
+
+def test_poisson_matches_maximum_likelihood():
+    table, features, signal, rng = people(2000)
+    table["visits"] = rng.poisson(np.exp(4 + signal))
+    peer = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-10)
+    peer.fit(features / [1e4, 1], table["visits"])
+    result = stream(table, model="poisson", target="Visits")
+    best = np.r_[peer.intercept_, peer.coef_ / [1e4, 1]]
+    assert np.abs((result.table["mean"] - best) / result.table["sd"]).max() < 0.15
+    assert "vary" not in repr(result)
+    table["visits"] = rng.poisson(np.exp(4 + signal + rng.normal(size=2000)))
+    assert "times as much as a Poisson" in repr(stream(table, model="poisson"))
+
+
+def test_standard_input_sorted_by_label_or_followed(command, monkeypatch, tmp_path):
+    table, features, signal, rng = people(3000)
+    table["paid"] = np.where(rng.random(3000) < expit(signal), "Yes", "No")
+    peer = LogisticRegression(C=1e6, solver="newton-cholesky").fit(
+        features / [1e4, 1], table["paid"]
+    )
+    best = np.r_[peer.intercept_, peer.coef_[0] / [1e4, 1]]
+    for rows, flags in ((table.sort_values("paid"), []), (table, ["-", "--every", 1000])):
+        pipe(monkeypatch, rows.to_csv(index=False, sep=";", decimal=","))
+        code, out, _ = command("stream", *flags, "--model", "logistic", "-o", tmp_path)
+        assert code == 0 and "Unchecked" in out and "paid is yes" in out
+        result = planted.load(tmp_path)
+        assert result.summary["observations"] == 3000
+        assert np.abs((result.table["mean"] - best) / result.table["sd"]).max() < 0.5
+    assert out.count(" rows: ") == 3
+    assert result.predictions["line"].iloc[-1] == 3001
+
+
+def test_german_credit_in_any_order(data):
+    reference = json.loads((data / "flow/german_reference.json").read_text())
+    table = planted.read_table(data / "flow/german.data-numeric")
+    result = stream(table, model="logistic")
+    features = table.iloc[:, :-1]
+    slopes = result.table["mean"][1:].to_numpy()
+    means = np.r_[
+        result.table["mean"][0] + slopes @ features.mean(), slopes * 2 * features.std(ddof=0)
+    ]
+    assert np.sqrt(np.mean(((means - reference["mean"]) / reference["sd"]) ** 2)) < 0.05
+    assert result.summary["log_evidence"] == pytest.approx(reference["log_evidence"], abs=0.05)
+    ordered = stream(table.sort_values(table.columns[-1]), model="logistic")
+    assert ordered.table["mean"].to_numpy() == pytest.approx(result.table["mean"], abs=1e-6)
+
+
+def test_a_level_is_a_gaussian_process_whatever_the_order_and_gaps():
+    rng = np.random.default_rng(0)
+    days = np.sort(rng.choice(60, 50, replace=False))
+    values = rng.normal(np.cumsum(rng.normal(size=60))[days], 2)
+    dates = (pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")).strftime("%d %b %Y")
+    table = pd.DataFrame({"Date": dates, "y": values})
+    result = stream(table[::-1], model="local-level", noise=2, step=1)
+    walk = 1e8 + np.minimum.outer(days, days)
+    gain = np.linalg.solve(walk + 4 * np.eye(50), walk[-1])
+    assert result.table["mean"][0] == pytest.approx(gain @ values, abs=1e-4)
+    assert result.table["sd"][0] == pytest.approx(np.sqrt(4 * gain[-1]), abs=1e-4)
+    pieces = stream([table[:20], table[20:]], model="local-level", noise=2, step=1)
+    assert pieces.table["mean"][0] == pytest.approx(gain @ values, abs=1e-4)
+    errors = result.predictions.eval("(observed - predicted) / sd").dropna()
+    assert stats.kstest(errors, "norm").pvalue > 0.01
+
+
+def test_the_nile_gives_its_published_variances(data, command, tmp_path):
+    code, _, _ = command("stream", data / "flow/nile.csv", "--model", "local-level", "-o", tmp_path)
+    result = planted.load(tmp_path)
+    assert code == 0
+    assert result.summary["noise"] ** 2 == pytest.approx(15099, rel=1e-3)
+    assert result.summary["step"] ** 2 == pytest.approx(1469.1, rel=1e-3)
+    assert result.table["mean"][0] == pytest.approx(798.37, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "z"}, "no column 'z'. The columns are x, y"),
+        ({"model": "logistic"}, "needs two"),
+        ({"model": "poisson"}, "0.5 on line 0, which is not a count"),
+        ({"model": "local-level", "features": ["x"]}, "no meaning"),
+        ({"features": ["y"]}, "is the target"),
+        ({"model": "cubic"}, "must be one of"),
+    ],
+)
+def test_mistakes(options, message):
+    with pytest.raises(PlantedError, match=message):
+        stream(pd.DataFrame({"x": np.arange(9) % 4, "y": np.arange(9) + 0.5}), **options)
+
+
+def test_a_slip_in_a_column_of_numbers_is_named(command, tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("x,y\n" + "".join(f"{i},{i % 3}\n" for i in range(20)) + "2o,1\n")
+    code, _, err = command("stream", path)
+    assert code == 2 and str(path) in err and "2o" in err and err.count("\n") == 1
