@@ -93,3 +93,9 @@ def test_real_files(data):
     blogs = read_graph(data / "networks" / "polblogs.gml")
     assert len(blogs.nodes) == 1490
     assert len(pairs(read_graph(data / "networks" / "karate.net"))) == 78
+
+
+def test_ids_that_may_be_one_node_are_pointed_out(tmp_path):
+    assert "'Ann' and 'ann'" in read(tmp_path, "a.csv", "from,to\nAnn,Bo\nBo,ann\n").notes[0]
+    assert "'007' and '7'" in read(tmp_path, "a.csv", "from,to\n007,Bo\nBo,7\n").notes[0]
+    assert not read(tmp_path, "a.csv", "from,to\nAnn,Bo\nBo,Cy\n").notes

@@ -183,11 +183,29 @@ def _from_table(table: pd.DataFrame) -> Graph:
     weights = None if weight is None else as_numbers(table[weight]).to_numpy(float, na_value=np.nan)
     nodes, (sources, targets) = _number(table[ends[0]], table[ends[1]])
     whole = (sources >= 0) & (targets >= 0)
+    if not whole.any():
+        raise PlantedError(f"No row has both a {ends[0]} and a {ends[1]}. Check those columns.")
     if not whole.all():
         notes += (f"{(~whole).sum():,} rows lack an end, so each gives at most a node.",)
         sources, targets = sources[whole], targets[whole]
         weights = None if weights is None else weights[whole]
-    return Graph(nodes, sources, targets, weights, declared=False, notes=notes)
+    return Graph(nodes, sources, targets, weights, declared=False, notes=notes + _lookalikes(nodes))
+
+
+def _lookalikes(ids: pd.Index) -> tuple[str, ...]:
+    """A note on ids that may be one node, typed in two ways."""
+    if ids.inferred_type != "string":
+        return ()
+    folded = ids.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    numbers = pd.to_numeric(folded, errors="coerce")
+    plain = folded.astype(object).where(~(np.abs(numbers) < 1e15), numbers)
+    if not (again := plain.duplicated()).any():
+        return ()
+    one, other = ids[plain == plain[again][0]][:2]
+    return (
+        f"Ids that differ only in spelling, such as {one!r} and {other!r}, were kept apart "
+        f"({again.sum():,} in all).",
+    )
 
 
 def _table_matrix(table: pd.DataFrame) -> pd.DataFrame | None:

@@ -85,8 +85,11 @@ def _positions(ids: pd.Index, wanted: pd.Index) -> np.ndarray:
     """Where each of `wanted` is among the unique `ids`, or −1. The number 7 matches "7"."""
     if ids.dtype.kind in "iuf" and wanted.dtype.kind in "iuf":
         return ids.get_indexer(wanted)
-    text = {str(node): position for position, node in enumerate(ids)}
-    return np.array([text.get(str(node), -1) for node in wanted], int)
+    # pandas saves the whole numbers of a column with gaps as 7.0.
+    text = {str(node).removesuffix(".0"): position for position, node in enumerate(ids)}
+    text |= {str(node): position for position, node in enumerate(ids)}
+    spellings = ((str(node), str(node).removesuffix(".0")) for node in wanted)
+    return np.array([text.get(exact, text.get(short, -1)) for exact, short in spellings], int)
 
 
 def _keyed(

@@ -112,7 +112,7 @@ def communities(
         beliefs, method = _probabilities(problem, vectors, found, p_value, random)
     summary |= {"rates": found.form, "degree_corrected": problem.corrected}
     summary |= {"converged": found.converged, "confidence_from": method}
-    if groups is None and vectors.outliers >= most and most < links.nodes:
+    if groups is None and len(found.used) > 0.9 * most and most < links.nodes:
         note = f"There may be more groups than the {most} that were tried. Set groups to try more."
         graph = replace(graph, notes=(*graph.notes, note))
     return _result(graph, problem, rank, beliefs, names, summary, settings)

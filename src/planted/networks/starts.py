@@ -118,7 +118,7 @@ def _cluster(
 
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     directions = (points / (lengths + 0.1 * lengths.mean() + 1e-20)).astype(np.float32)
-    rows = random.choice(len(points), min(len(points), _SAMPLE + 20 * groups), replace=False)
+    rows = random.choice(len(points), min(len(points), max(_SAMPLE, 10 * groups)), replace=False)
     sample = directions[rows]
 
     def ranked(data: np.ndarray, firsts: list[np.ndarray], restarts: int) -> list[np.ndarray]:
