@@ -1,0 +1,95 @@
+"""Is there a field at all, or only independent noise?
+
+The weighted data are put on a grid. Noise spreads its power evenly over the modes, whereas a field
+piles it up in a band, a single line or one spot. Each is tested, with the gaps allowed for, and
+the smallest p-value is multiplied by the number of tests. No test needs the noise level.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from planted.fields.grid import Grid
+from planted.fields.instrument import Instrument
+
+FALSE_ALARMS = 0.002
+"""The chance with which pure noise may be called a field."""
+_CERTAIN = 1e-9
+_SIMULATIONS = 40
+
+
+def structure(grid: Grid, total: np.ndarray, weight: np.ndarray) -> float:
+    """The p-value of a padded grid of sums, which noise would give the variance `weight`."""
+    total, weight = total.astype(float), weight.astype(float)
+    modes = grid.modes(total)
+    power = np.abs(modes) ** 2 / weight.mean()
+    # Gaps correlate the sine and cosine of a mode, which lengthens the tail a little.
+    best = grid.size * math.exp(-power.max() / 1.25)
+    pairs = grid.field(np.abs(grid.modes(weight)) ** 2) * grid.size**0.5
+    bands = list(_bands(grid))
+    for band, is_low_pass in bands:
+        if best < _CERTAIN:
+            break
+        kernel = grid.field(band) / grid.size**0.5
+        expected = kernel.flat[0] * weight.sum()
+        variance = 2 * np.sum(kernel**2 * pairs)
+        observed = grid.average(band * power) * weight.sum()
+        best = min(best, _chi_square_tail(observed, expected, variance) * len(bands))
+        if is_low_pass:
+            spread = np.sqrt(np.maximum(grid.convolve(weight, kernel**2), 1e-30))
+            peak = np.abs(grid.field(modes * band) / spread)[weight > 0].max()
+            best = min(best, 2 * special.ndtr(-peak) * np.count_nonzero(weight) * 3)
+    return min(3 * best, 1.0)
+
+
+def structure_of_points(positions: np.ndarray, centred: np.ndarray, weights: np.ndarray) -> float:
+    """The p-value of values at `positions` (n, dimensions), which are given in grid cells."""
+    cells = np.rint(positions - positions.min(axis=0)).astype(np.intp)
+    grid = Grid(tuple(int(length) + 1 for length in cells.max(axis=0)))
+    index = np.ravel_multi_index(tuple(cells.T), grid.padded)
+    total, weight = (
+        np.bincount(index, values, grid.size).reshape(grid.padded)
+        for values in (weights * centred, weights * np.mean(weights * centred**2))
+    )
+    return structure(grid, total, weight)
+
+
+def structure_through(instrument: Instrument, centred: np.ndarray, weights: np.ndarray) -> float:
+    """The p-value of held data. Behind an operator, noise is simulated to see what it gives."""
+    grid = instrument.grid
+    weights = weights / np.mean((weights * centred**2)[weights > 0])
+    if instrument.operator is None:
+        return structure(grid, weights * centred, weights)
+    rng = np.random.default_rng(0)
+    bands = np.array([band.ravel() for band, _ in _bands(grid)])
+
+    def powers(data: np.ndarray) -> np.ndarray:
+        return bands @ np.abs(instrument.backproject(data).ravel()) ** 2
+
+    draws = (np.sqrt(weights) * rng.standard_normal(weights.size) for _ in range(_SIMULATIONS))
+    noise = np.array([powers(draw) for draw in draws], float)
+    tails = map(_chi_square_tail, powers(weights * centred), noise.mean(0), 2 * noise.var(0))
+    return min(min(tails) * len(bands), 1.0)
+
+
+def excess(centred: np.ndarray, weights: np.ndarray) -> float:
+    """The p-value of the scatter, where the noise is known."""
+    return float(special.chdtrc(np.count_nonzero(weights) - 1, np.sum(weights * centred**2)))
+
+
+def _chi_square_tail(observed: float, mean: float, variance: float) -> float:
+    """Satterthwaite's approximation: the scaled χ² with this mean and variance."""
+    if mean <= 0 or variance <= 0:
+        return 1.0
+    return float(special.chdtrc(2 * mean**2 / variance, 2 * mean * observed / variance))
+
+
+def _bands(grid: Grid) -> Iterator[tuple[np.ndarray, bool]]:
+    """Gaussian low-pass filters of each width, and rings."""
+    wavenumber = grid.wavenumber
+    for octave in range(max(int(math.log2(max(grid.shape))) - 1, 1)):
+        yield np.exp(-np.minimum((2 * np.pi * 2**octave * wavenumber) ** 2 / 2, 60)), True
+    for ring in range(1, 8):
+        yield (np.floor(wavenumber * 16) == ring).astype(grid.dtype), False
