@@ -16,15 +16,15 @@ from distributed import Client, LocalCluster
 import planted
 
 OVER = {"signal": [0.5, 1.0, 1.5, 2.0], "assumed_signal": [0.5, 1.0, 1.5, 2.0]}
-WORK = partial(planted.polymer.ensemble, steps=256, samples=800)
+WORK = partial(planted.polymer.ensemble, steps=256, samples=2000)
 
 
 def scaling(label, executors):
-    """Take turns, and keep each one's best of three, so that both meet the same machine."""
+    """Take turns, and keep each one's best of two, so that both meet the same machine."""
     best, tables = [float("inf")] * 2, []
     for executor in executors:
         planted.sweep(partial(WORK, samples=1), OVER, executor=executor)
-    for _ in range(3):
+    for _ in range(2):
         for index, executor in enumerate(executors):
             start = time.perf_counter()
             tables.append(planted.sweep(WORK, OVER, executor=executor))

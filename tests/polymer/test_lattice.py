@@ -182,6 +182,11 @@ def test_a_phase_diagram_holds_each_points_own_ensemble(dimensions):
             assert row[name] == pytest.approx(alone.summary[name], rel=1e-4, abs=1e-5)
 
 
+def test_the_error_grows_diffusively_for_a_blind_student_and_not_for_a_locked_one():
+    table = polymer.phase_diagram(signals=[2], assumed_signals=[0, 2], steps=64, samples=2000).table
+    np.testing.assert_allclose(table["growth"], [0.5, 0], atol=0.04)
+
+
 def test_threads_change_no_digit_and_samples_take_no_memory(monkeypatch):
     def measure(threads, samples):
         monkeypatch.setenv("PLANTED_THREADS", str(threads))
@@ -210,6 +215,7 @@ def test_threads_change_no_digit_and_samples_take_no_memory(monkeypatch):
         ({"dimensions": 4}, "dimensions must be"),
         ({"dimensions": 3, "steps": 5000}, "Take fewer steps"),
         ({"assumed_signal": 20, "steps": 5000}, "outgrow floating point"),
+        ({"signal": 20, "kernel": "gaussian", "assumed_kernel": "lazy"}, "outgrow floating point"),
         ({"kernel": "levy"}, "kernel must be"),
         ({"assumed_step": 2}, "gaussian"),
         ({"rng": -1}, "rng must be"),

@@ -42,6 +42,27 @@ def test_a_profile_is_the_log_of_the_filter_and_has_no_floor():
     assert blind["free_energy"].max() == pytest.approx(1000 * np.log(4))
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"signal": 0, "assumed_signal": 20, "steps": 420},
+        {"signal": 1.5, "assumed_signal": 20, "steps": 420},
+        {"signal": 5, "kernel": "gaussian", "step": 1, "assumed_kernel": "lazy", "steps": 215},
+        {"signal": 5, "kernel": "gaussian", "step": 3, "assumed_step": 0.25, "steps": 215},
+        {"signal": 3, "kernel": "gaussian", "step": 2, "assumed_step": 0.5, "steps": 700},
+        {"signal": 20, "assumed_step": 0.01, "steps": 400},
+    ],
+)
+def test_weights_agree_with_logarithms_at_the_edge_of_their_range(settings):
+    for rng in range(8):
+        last = polymer.ensemble(**settings, samples=1, rng=rng).summary
+        exact = polymer.profiles(**settings, samples=1, rng=rng).table
+        exact = exact[exact["step"] == settings["steps"]]
+        mse = np.exp(-exact["free_energy"]) @ exact["distance"] ** 2
+        assert last["mse"] == pytest.approx(mse, rel=1e-3, abs=1e-6)
+        assert 0 <= last["overlap"] <= 1 + 1e-9
+
+
 # From an independent n-body transfer matrix, and direct sampling, at six steps.
 @pytest.mark.parametrize(
     ("beta", "expected"),

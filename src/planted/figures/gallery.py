@@ -11,7 +11,7 @@ from planted.core import progress, report
 from planted.core.errors import PlantedError, import_extra
 from planted.core.folder import check_folder, writing
 
-PARTS = ("polymer",)
+PARTS = ("polymer", "networks", "flow", "replica")
 """Modules of this package, each with ``sections(quick)``."""
 EXTRAS = {"flow": ("jax", "optax")}
 """What a part needs from the extra of its own name."""
@@ -42,7 +42,8 @@ def draw(
             f"There are no figures of {unknown[0]!r}. Choose from {', '.join(PARTS)}."
         )
     check_folder(Path(folder), ["report.html"], overwrite=overwrite)
-    lines, sections, pictures = [], [], {}
+    lines, sections = [], []
+    pictures: dict[str, bytes] = {}
     for part in chosen:
         try:
             for module in EXTRAS.get(part, ()):

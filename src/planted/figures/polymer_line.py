@@ -1,6 +1,6 @@
 """The planted polymer on a line."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -109,9 +109,9 @@ def _errors(steps: int, samples: int) -> Section:
         root = np.sqrt(table["mse"])
         return table.assign(rmse=root, rmse_se=table["mse_se"] / (2 * root))
 
-    size = {"steps": steps, "samples": samples}
+    size: dict[str, Any] = {"steps": steps, "samples": samples}
     curves = {s: rmse(polymer.ensemble(signal=s, **size).table) for s in (0, 0.5, 0.75, 1, 1.5, 2)}
-    signals = np.arange(9) / 4
+    signals = [quarter / 4 for quarter in range(9)]
     fixed = rmse(polymer.phase_diagram(signals=signals, assumed_signals=[0.5, 2], **size).table)
     matched = pd.DataFrame([table.iloc[-1] for table in curves.values()]).assign(signal=[*curves])
 

@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 
 from planted.core import progress
-from planted.core.errors import PlantedError
 from planted.core.jit import kernel
 from planted.core.threads import thread_count, thread_map
 from planted.polymer import passes
-from planted.polymer.boxes import Boxes, grow, overconfidence, radii
+from planted.polymer.boxes import Boxes, check_range, grow, overconfidence, radii
 from planted.polymer.disorder import fill_path
 from planted.polymer.model import Walk
 
@@ -29,8 +28,6 @@ OBSERVABLES = (
     "filter_self_overlap",
     "squared_displacement",
 )
-MOST_ROUGHNESS = 150
-"""Of β t^(1/3), the scale of the free-energy differences that float64 weights must span."""
 _CHUNK_SITES = 30_000_000
 _CHUNKS_PER_THREAD = 8
 
@@ -63,13 +60,8 @@ class Sums(NamedTuple):
 
 def lattice_for(walk: Walk, beta: float, contrast: float) -> Boxes:
     """Boxes large enough for this student, at this or any stronger signal."""
-    disorder = overconfidence(walk, beta, contrast)
-    if disorder * walk.steps ** (1 / 3) > MOST_ROUGHNESS:
-        raise PlantedError(
-            f"At beta = {beta:.3g} the weights outgrow floating point after "
-            f"{int((MOST_ROUGHNESS / disorder) ** 3):,} steps. Take fewer, or lower assumed_signal."
-        )
-    return grow(walk, radii(walk, disorder))
+    check_range(walk, beta, contrast)
+    return grow(walk, radii(walk, overconfidence(walk, beta, contrast)))
 
 
 def average(

@@ -18,6 +18,8 @@ from planted.polymer.disorder import addresses
 from planted.polymer.model import Walk
 
 MOST_SITES = 10_000_000
+MOST_ROUGHNESS = 150
+"""Of β t^(1/3), the scale of the free-energy differences that float64 weights must span."""
 LINE = 8
 """Margins and buffers are whole cache lines of this many numbers, to keep vectors aligned."""
 _DIFFUSIVE_SDS = 5.5
@@ -55,6 +57,18 @@ class Boxes(NamedTuple):
 def overconfidence(walk: Walk, beta: float, contrast: float) -> float:
     """The share of `beta` that the signal does not justify, which acts as pure disorder."""
     return math.sqrt(max(beta**2 - contrast**2, 0)) if walk.matched else beta
+
+
+def check_range(walk: Walk, beta: float, contrast: float) -> None:
+    """Refuse a run in which a weight too small for a float64 could later come to matter."""
+    roughness = overconfidence(walk, beta, contrast)
+    if not walk.followable:  # To be ready for a jump, a path must pass up the signal before it.
+        roughness = max(roughness, beta * contrast)
+    if roughness * walk.steps ** (1 / 3) > MOST_ROUGHNESS:
+        raise PlantedError(
+            f"For a student this wrong and this sure (beta = {beta:.3g}), weights outgrow floating "
+            f"point after {int((MOST_ROUGHNESS / roughness) ** 3):,} steps. Lower assumed_signal."
+        )
 
 
 def radii(walk: Walk, disorder: float) -> np.ndarray:

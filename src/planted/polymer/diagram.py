@@ -2,7 +2,7 @@
 
 Every point sees the same walks and the same noise, so differences between points are much smoother
 than their error bars suggest. Whether a student holds on to the walker shows in how the error grows
-over the second half of the run: not at all if it does, and as t^(1/2) to t^(2/3) if it is lost.
+from early to late in the run: not at all if it does, and as t^(1/2) to t^(2/3) if it is lost.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,9 @@ from planted.core import progress
 from planted.core.randomness import Seed
 from planted.core.report import Section
 from planted.core.result import Result
+from planted.core.threads import thread_count, thread_map
 from planted.polymer.averaging import average, lattice_for
+from planted.polymer.boxes import check_range
 from planted.polymer.disorder import draw_seed, recorded
 from planted.polymer.model import LAZY_STEP, Kernel, Signals, Walk, listed, require_count
 
@@ -31,7 +33,7 @@ _CACHED_SITES = 32_768
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PhaseDiagram(Result):
     """`table` has a row for each ``signal`` and ``assumed_signal``, with the last row of that
-    point's `Ensemble`, and ``growth``: the local exponent of the RMSE in time."""
+    point's `Ensemble`, and ``growth``: the exponent of the RMSE in time, over a factor 4."""
 
     kind = "polymer.PhaseDiagram"
     title = "Phase diagram of the planted polymer"
@@ -91,20 +93,31 @@ def phase_diagram(
     require_count("steps", steps, 2)
     require_count("samples", samples)
     walk = Walk.checked(steps, dimensions, kernel, step, assumed_kernel, assumed_step)
-    seed, times = draw_seed(rng), np.array([walk.steps // 2, walk.steps])
-    hardest = grid[-1][0]
+    seed = draw_seed(rng)
+    # Squared errors have heavy tails, so the growth compares two stretches of time, not two steps.
+    stretches = np.ceil(walk.steps * np.outer([1 / 4, 1], [5 / 8, 6 / 8, 7 / 8, 1])).astype(int)
+    times, rows = np.unique(stretches, return_inverse=True)
+    hardest, strongest = grid[-1][0], grid[-1][-1]
+    check_range(walk, strongest.beta, strongest.contrast)
     together = max(1, _CACHED_SITES // lattice_for(walk, hardest.beta, hardest.contrast).largest)
     groups = [row[at : at + together] for row in grid for at in range(0, len(row), together)]
-    tables = []
-    for group in progress.steps(groups, "Students"):
+
+    def measure(group: list[Signals]) -> pd.DataFrame:
         weakest, contrasts = group[0], [point.contrast for point in group]
         boxes = lattice_for(walk, weakest.beta, weakest.contrast)
         sums = average(walk, boxes, weakest.beta, contrasts, times, seed, range(samples))
         with np.errstate(divide="ignore", invalid="ignore"):
-            growth = np.diff(np.log(sums.mean("mse")), axis=0)[0] / np.log(times[1] / times[0]) / 2
+            early, late = np.log(sums.mean("mse")[rows].mean(axis=1))
+            growth = (late - early) / np.diff(np.log(stretches.mean(axis=1))) / 2
         point = {"signal": [p.signal for p in group], "assumed_signal": weakest.assumed_signal}
         last = sums.table(times, weakest.toll).tail(len(group)).reset_index(drop=True)
-        tables.append(pd.DataFrame(point).join(last).assign(growth=growth))
+        advance()
+        return pd.DataFrame(point).join(last).assign(growth=growth)
+
+    # With enough groups, each thread takes whole ones, and none waits while a table is made.
+    spread = thread_map if len(groups) >= 4 * thread_count() else map
+    with progress.stage("Students", len(groups)) as advance:
+        tables = list(spread(measure, groups))
     table = pd.concat(tables).sort_values(["signal", "assumed_signal"], ignore_index=True)
     return PhaseDiagram(
         table=table,

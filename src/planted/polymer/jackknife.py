@@ -23,7 +23,7 @@ def batches(
     """The forward pass's sums at `times`, for each batch of the samples."""
     require_count("samples", samples, BATCHES)
     boxes = lattice_for(walk, signals.beta, signals.contrast)
-    edges = itertools.pairwise(np.arange(BATCHES + 1) * samples // BATCHES)
+    edges = itertools.pairwise(batch * int(samples) // BATCHES for batch in range(BATCHES + 1))
     student = (walk, boxes, signals.beta, [signals.contrast], times, seed)
     with progress.stage("Batches of samples", BATCHES) as advance:
 

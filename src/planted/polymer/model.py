@@ -126,6 +126,14 @@ class Walk:
         return np.array_equal(self.teacher, self.student)
 
     @property
+    def followable(self) -> bool:
+        """Whether the student allows every move that the teacher makes."""
+        made, allowed = (
+            set(np.flatnonzero(taps) - taps.size // 2) for taps in (self.teacher, self.student)
+        )
+        return made <= allowed
+
+    @property
     def reach(self) -> int:
         """The longest move that the student allows."""
         return self.student.size // 2

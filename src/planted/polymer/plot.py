@@ -35,7 +35,8 @@ def space_time(
 
 def with_errors(axes: "Axes", table: pd.DataFrame, x: str, y: str, **style: Any) -> None:
     """Plot a column against another, with bars of one standard error."""
-    axes.errorbar(table[x], table[y], table[f"{y}_se"], **{"fmt": ".-"} | style)
+    style.setdefault("fmt", ".-")
+    axes.errorbar(table[x], table[y], table[f"{y}_se"], **style)
 
 
 def guide(axes: "Axes", x: np.ndarray, through: float, power: float, label: str, dash: str) -> None:

@@ -85,6 +85,7 @@ def sample_tree(
             f"A sampled tree can have at most {MOST_LEAVES:,} leaves. Lower the depth, or use "
             "tree, which averages over all trees exactly."
         )
+    depth, branching = int(depth), int(branching)
     random = generator(rng)
     score, leaf = np.zeros(1), 0
     for choice in random.integers(branching, size=depth):

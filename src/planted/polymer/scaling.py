@@ -107,7 +107,8 @@ def exponents(
         return np.log(np.where(curves > 0, curves, np.nan)) @ centred / (centred @ centred)
 
     (values, errors), (powers, power_errors) = jackknife(_curves, parts), jackknife(slopes, parts)
-    columns, summary = {"step": times}, {}
+    columns = {"step": times}
+    summary: dict[str, float] = {}
     for index, name in enumerate(_LABELS):
         columns |= {name: values[index], f"{name}_se": errors[index]}
         summary |= {f"{name}_exponent": powers[index], f"{name}_exponent_se": power_errors[index]}

@@ -15,7 +15,7 @@ from planted.core.errors import PlantedError
 from planted.core.randomness import Seed
 from planted.core.report import Section
 from planted.core.result import Result
-from planted.polymer.boxes import overconfidence, radii
+from planted.polymer.boxes import check_range, overconfidence, radii
 from planted.polymer.disorder import draw_seed, image, recorded, true_path
 from planted.polymer.model import LAZY_STEP, Kernel, Signals, Walk, require_count
 from planted.polymer.plot import space_time
@@ -96,6 +96,7 @@ def run(
     signals = Signals.checked(signal, noise, assumed_signal, assumed_noise)
     require_count("dimensions", dimensions, 1, 2)
     walk = Walk.checked(steps, dimensions, kernel, step, assumed_kernel, assumed_step)
+    check_range(walk, signals.beta, signals.contrast)
     seed = draw_seed(rng)
     path = true_path(walk, seed, 0)
     radius = int(radii(walk, overconfidence(walk, signals.beta, signals.contrast))[-1])

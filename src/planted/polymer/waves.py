@@ -129,7 +129,7 @@ def _coarser(wave: Wave, factor: int) -> Wave:
 def _join_planted(wave: Wave, slope: np.ndarray, others: Wave) -> tuple[Wave, np.ndarray]:
     """Multiply G_P and its derivative by the other subtrees' factor, and trim the window."""
     start = max(wave.start, others.start)
-    stop = max(wave.start + wave.u.size, others.start + np.count_nonzero(others.u > _ZERO))
+    stop = max(wave.start + wave.u.size, others.start + int((others.u > _ZERO).sum()))
 
     def window(values: np.ndarray, first: int) -> np.ndarray:
         kept = values[start - first : stop - first]
