@@ -17,12 +17,17 @@ from planted import replica
 MODELS = {
     "compressed sensing": (
         lambda: (replica.GaussBernoulli(0.2), replica.Linear(0)),
-        dict(prior_type="gauss_bernoulli", prior_rho=0.2, output_type="gaussian", output_var=1e-11),
+        {
+            "prior_type": "gauss_bernoulli",
+            "prior_rho": 0.2,
+            "output_type": "gaussian",
+            "output_var": 1e-11,
+        },
         np.linspace(0.01, 1, 100),
     ),
     "binary perceptron": (
         lambda: (replica.Binary(), replica.Sign()),
-        dict(prior_type="binary", prior_p_pos=0.5, output_type="sgn"),
+        {"prior_type": "binary", "prior_p_pos": 0.5, "output_type": "sgn"},
         np.linspace(0.02, 2, 100),
     ),
 }

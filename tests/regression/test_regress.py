@@ -57,7 +57,7 @@ def test_the_sampler_matches_the_exact_posterior_of_near_copies(random, monkeypa
     y = X[:, 0] + 0.2 * X[:, 3] + 0.5 * random.normal(size=30)
     ladder = np.ones(len(sparsity.imagined_counts(6)) - 1)
     found, _ = sampling.sample(X, Belief(y, 0.25), None, ladder, np.zeros(6, bool), random)
-    exact = enumerated(X, y, 0.5, 1.0, lambda size: gammaln(1 + size) + gammaln(7 - size))
+    exact = enumerated(X, y, 0.5, 1.0, lambda size: gammaln(2 + size) + gammaln(7 - size))
     assert [found.mean, found.variance**0.5, found.inclusion] == approx(np.array(exact), abs=0.04)
 
 

@@ -32,7 +32,7 @@ def test_gardner_capacity():
 def test_binary_capacity_falls_with_the_margin_and_is_under_the_first_moment_bound():
     from scipy.special import ndtr
 
-    margins = np.array([-2, -1, 0.5, 2, 4])
+    margins = np.array([-3, -1, 0.5, 2, 3])
     found = np.array([replica.capacity(margin, "binary") for margin in margins])
     assert np.all(np.diff(found) < 0) and np.all(found < -1 / np.log2(ndtr(-margins)))
 

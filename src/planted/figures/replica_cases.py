@@ -74,7 +74,7 @@ LATENT = [
     ),
     Case(
         "Two linear layers", "alpha", "mse", (0.05, 1.5), (0.25, 0.75, 1.25),
-        lambda x: replica.multilayer(_SPARSE, replica.Linear(0.1), alpha=x, widths=[1]).mse,
+        lambda x: replica.multilayer(_SPARSE, replica.Linear(0.1), alpha=x, widths=[2]).mse,
         partial(run.two_layers, _SPARSE, 0.1),
     ),
     Case(

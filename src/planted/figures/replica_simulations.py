@@ -23,8 +23,8 @@ def _teacher(
 
 
 def _glimpse(prior: Prior, truth: np.ndarray, random: Generator) -> tuple[np.ndarray, float]:
-    """A start that knows 3% of the truth's variance, to break a symmetry. It is then forgotten."""
-    noise = 30 * prior.variance
+    """A start that knows a tenth of the truth's variance, to break a symmetry. It is then forgotten."""
+    noise = 9 * prior.variance
     _, mean, variances = prior.posterior(random.normal(truth, np.sqrt(noise)), noise)
     return mean, variances.mean()
 
@@ -54,9 +54,9 @@ def linear_model(
 
 
 def two_layers(prior: Prior, noise: float, alpha: float, size: int, random: Generator) -> float:
-    """The error of VAMP on the product of two matrices, with a hidden layer as wide as w."""
-    inner, hidden, truth = _teacher(prior, Linear(0), 1, size, random)
-    outer = random.normal(size=(round(alpha * size), size)) / np.sqrt(size)
+    """The error of VAMP on the product of two matrices, with a hidden layer twice as wide as w."""
+    inner, hidden, truth = _teacher(prior, Linear(0), 2, size, random)
+    outer = random.normal(size=(round(alpha * size), 2 * size)) / np.sqrt(2 * size)
     y = random.normal(outer @ hidden, noise)
     fit = regress(outer @ inner, y, prior=prior, channel=Linear(noise), intercept=False)
     return np.mean((fit.table["mean"] - truth) ** 2)

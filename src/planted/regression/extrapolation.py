@@ -2,8 +2,9 @@
 
 Replica theory writes the test error as B / (1 - df / n): what the fit misses, B, inflated by the
 noise that it fits. The pilot gives both the error and df for each width and ridge, and so B. With
-more rows the inflation fades, and bolder fits become the best. Only fits that already do well on
-the pilot are carried forward, since the least of many noisy forecasts would be optimistic.
+more rows the inflation fades, and bolder fits become the best. The least of many noisy forecasts
+would be optimistic, so a fit is carried forward only if it already does as well as the best fit
+would with two thirds of the pilot.
 
 That leaves out whatever no fit can yet see in the pilot. So the forecast is drawn part of the way
 towards a power law through the errors on quarters and halves of it.
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 MAX_FACTOR = 8
 MAX_PILOT = 4000
 _FACTORS = np.array([1, 1.5, 2, 3, 4, 6, MAX_FACTOR])
-_NEAR_BEST = 1.1
 _TREND_WEIGHT = 0.4
 
 
@@ -152,11 +152,11 @@ def _part_error(
 
 def _forecast(fits: Fits, measured: pd.DataFrame, sizes: np.ndarray) -> np.ndarray:
     errors, count = fits.losses.mean(axis=1), fits.losses.shape[1]
-    good = errors <= _NEAR_BEST * errors.min()
+    slope = min(np.polyfit(np.log(measured["samples"]), np.log(measured["error"]), 1)[0], 0)
+    good = errors <= errors.min() * max((2 / 3) ** slope, 1.02)
     missed = errors[good] * (1 - fits.freedom[good] / count)
     theory = np.min(missed / (1 - fits.freedom[good] / sizes[:, None]), axis=1)
-    slope = np.polyfit(np.log(measured["samples"]), np.log(measured["error"]), 1)[0]
-    trend = errors.min() * (sizes / count) ** min(slope, 0)
+    trend = errors.min() * (sizes / count) ** slope
     return theory * np.clip(trend / theory, 2 / 3, 3 / 2) ** _TREND_WEIGHT
 
 
@@ -169,5 +169,5 @@ def _interval(fits: Fits, error: np.ndarray, factors: np.ndarray) -> tuple[np.nd
     sampling = 1.3 * losses.std() / losses.mean() / np.sqrt(len(losses))
     fall = np.log(losses.mean() / error)
     below = np.hypot(sampling, 0.35 * fall + 0.05 * np.log(factors))
-    above = np.hypot(sampling, 0.25 * fall)
+    above = np.hypot(sampling, 0.25 * fall + 0.02 * np.log(factors))
     return error * np.exp(-1.96 * below), error * np.exp(1.96 * above)

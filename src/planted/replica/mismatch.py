@@ -61,8 +61,8 @@ def student(
     signs = channel.labels and set(channel.outcomes(np.zeros(1), np.ones(1))[0]) == {-1, 1}
     if loss == "logistic" and not signs:
         raise PlantedError("The logistic loss needs labels of ±1. Use a channel such as Sign().")
-    if not any(penalties):
-        penalties = 1e-9 if loss == "square" else 1e-5, 0.0
+    # A trace of ridge picks one fit where many are equally good.
+    penalties = max(penalties[0], 1e-5 if loss == "logistic" and not lasso else 1e-9), penalties[1]
     rows = [_saddle(prior, channel, value, *penalties, loss, signs) for value in ratios.flat]
     names = "mse", "generalization_error", "training_loss", "overlap", "nonzero", "instability"
     columns = {"alpha": ratios, **dict(zip(names, np.transpose(rows), strict=True))}

@@ -44,7 +44,7 @@ def capacity(margin: float = 0.0, weights: str = "spherical") -> Capacity:
     >>> round(capacity(weights="binary"), 3)
     0.833
     """
-    margin = number("margin", margin, -2, 4)
+    margin = number("margin", margin, *((-3, 3) if weights == "binary" else (-6, 1e6)))
     if weights == "spherical":
         density = np.exp(-(margin**2) / 2) / np.sqrt(2 * np.pi)
         result = Capacity(1 / ((1 + margin**2) * ndtr(margin) + margin * density))
@@ -53,7 +53,7 @@ def capacity(margin: float = 0.0, weights: str = "spherical") -> Capacity:
     if weights != "binary":
         raise PlantedError(f'weights must be "spherical" or "binary", not {weights!r}.')
     # Binary solutions run out while they are still far apart: where their entropy reaches zero.
-    conjugate = brentq(lambda value: _binary_storage(value, margin)[0], 1e-9, 30, xtol=1e-12)
+    conjugate = brentq(lambda value: _binary_storage(value, margin)[0], 1e-9, 40, xtol=1e-12)
     _, alpha, overlap, instability = _binary_storage(conjugate, margin)
     result = Capacity(alpha)
     result.overlap, result.conjugate, result.stable = overlap, conjugate, instability < 1
