@@ -46,6 +46,7 @@ def held_out_error(X, y, count):
 
 
 print(f"{'data':15}{'pilot':>6}{'truth':>9}{'ours':>7}{'power law':>11}{'covered':>9}")
+misses = []
 for name, (X, y, pilot) in tasks.items():
     truth = np.mean([held_out_error(X, y, 4 * pilot) for _ in range(8 if pilot > 100 else 30)])
     rows = []
@@ -56,6 +57,9 @@ for name, (X, y, pilot) in tasks.items():
         line = np.polyfit(*np.log(curve.measured.to_numpy().T), 1)
         rows.append([error, np.exp(np.polyval(line, np.log(4 * pilot))), low <= truth <= high])
     rows = np.array(rows)
-    ours, power = np.median(np.abs(rows[:, :2] / truth - 1), axis=0)
+    misses.append(np.abs(rows[:, :2] / truth - 1))
+    ours, power = np.median(misses[-1], axis=0)
     covered = rows[:, 2].mean()
     print(f"{name:15}{pilot:6}{truth:9.3g}{ours:7.0%}{power:11.0%}{covered:9.0%}", flush=True)
+ours, power = np.median(np.concatenate(misses), axis=0)
+print(f"{'all':30}{ours:7.0%}{power:11.0%}")

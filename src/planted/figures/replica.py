@@ -31,7 +31,7 @@ def sections(quick: bool) -> list[Section]:
             "The trick, and where it fails",
             "Each polynomial through the first few moments gives an estimate of E ln Z. They agree "
             "with direct sampling at high temperature, and part from it as the model freezes.",
-            partial(_trick, 60 if quick else 400),
+            partial(_trick, 30 if quick else 400),
         ),
         Section(
             "Easy, hard and impossible",
@@ -60,7 +60,7 @@ def sections(quick: bool) -> list[Section]:
 def _overlay(cases: list[Case], size: int, repeats: int, figure: "Figure") -> None:
     random = generator(None)
     for axes, case in zip(figure.subplots(2, 3).flat, cases, strict=True):
-        x = np.linspace(*case.span, 12 if case.x == "temperature" else 50)
+        x = np.linspace(*case.span, 8 if case.x == "temperature" else 40)
         measured = np.array([case.measure(point, size, repeats, random) for point in case.points])
         axes.plot(x, case.theory(x))
         axes.errorbar(case.points, measured[:, 0], measured[:, 1], fmt="o", ms=4)

@@ -23,7 +23,7 @@ def _teacher(
 
 
 def _glimpse(prior: Prior, truth: np.ndarray, random: Generator) -> tuple[np.ndarray, float]:
-    """A start that knows a tenth of the truth's variance, to break a symmetry. It is then forgotten."""
+    """A start that knows a tenth of the truth, to break a symmetry. It is then forgotten."""
     noise = 9 * prior.variance
     _, mean, variances = prior.posterior(random.normal(truth, np.sqrt(noise)), noise)
     return mean, variances.mean()

@@ -55,13 +55,13 @@ class LearningCurve(Result):
     def describe(self) -> list[str]:
         summary = self.summary
         lines = [
-            f"With {summary['pilot']:,} rows the mean squared error is {summary['pilot_error']:.3g}"
-            f"; guessing the mean gives {summary['baseline']:.3g}."
+            f"With {summary['pilot']:,} rows the mean squared error is {summary['pilot_error']:.4g}"
+            f"; guessing the mean gives {summary['baseline']:.4g}."
         ]
         ahead = self.table[self.table["samples"] > summary["pilot"]]
         for row in ahead.iloc[::-2].head(4).iloc[::-1].itertuples():
             lines.append(
-                f"  {row.samples:,} rows: {row.error:.3g} ({row.low:.3g} to {row.high:.3g})"
+                f"  {row.samples:,} rows: {row.error:.4g} ({row.low:.4g} to {row.high:.4g})"
             )
         lines.append(f"The forecast stops at {summary['cap']:,} rows; it is not reliable beyond.")
         return lines + summary["notes"]

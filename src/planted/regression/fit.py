@@ -91,7 +91,7 @@ def regress(
         table=pd.DataFrame({"feature": data.columns["feature"], **table}),
         summary=summary,
         settings={"prior": prior, "channel": channel, "intercept": intercept},
-        columns=data.columns,
+        columns=data.columns.assign(spread=data.X.std(axis=0)),
         observed=response,
         fitted=constant + data.X @ mean,
     )
@@ -118,8 +118,9 @@ def _response(y: np.ndarray, channel: Any) -> tuple[np.ndarray, Channel | None, 
             f"y has {len(values):,} different labels. Give numbers or exactly two labels, "
             "such as one class against the rest."
         )
+    classes = [int(x) if isinstance(x, float) and x.is_integer() else x for x in values.tolist()]
     labels = link.outcomes(np.zeros(1), np.ones(1))[0]
-    return labels[(y == values[1]).astype(int)], link, values.tolist()
+    return labels[(y == values[1]).astype(int)], link, classes
 
 
 def _named(channel: str) -> Channel | None:

@@ -32,7 +32,7 @@ class Regression(Result):
     observed, fitted : array, shape (rows,)
         y, with labels as ±1, and the linear predictor, for the rows that were used.
     columns : DataFrame
-        The ``source`` column of each feature, and the ``level`` of an indicator.
+        The ``source`` column of each feature, the ``level`` of an indicator, and its ``spread``.
     """
 
     kind = "regression.Regression"
@@ -62,9 +62,9 @@ class Regression(Result):
         summary = self.summary
         size = f"{summary['rows']:,} rows and {len(self.table):,} columns"
         if summary["found"]:
-            likely = int(np.sum(self.table["inclusion"] > 0.5))
+            likely = int(np.sum(self.table["inclusion"] > 0.9))
             lines = [f"Found a relation in {size} (p = {summary['p_value']:.2g})."]
-            lines.append(f"{likely:,} of the columns probably matter. The clearest:")
+            lines.append(f"{likely:,} of the columns have an effect with probability over 0.9.")
             for row in self._strongest().head(min(max(likely, 1), 5)).itertuples():
                 lines.append(f"  {row.feature}: {row.mean:.4g} ± {row.sd:.2g}")
         else:
@@ -88,11 +88,13 @@ class Regression(Result):
         rows = self._strongest()
         places = np.arange(len(rows))
         left.axvline(0, color="0.7", lw=0.8)
-        left.errorbar(rows["mean"], places, xerr=1.96 * rows["sd"], fmt="o", ms=3)
+        spread = self.columns["spread"][rows.index]
+        left.errorbar(rows["mean"] * spread, places, xerr=1.96 * rows["sd"] * spread, fmt="o", ms=3)
         labels = [f"{literal(x.feature[:30])}  ({x.inclusion:.2f})" for x in rows.itertuples()]
         left.set_yticks(places, labels, fontsize="small")
         left.invert_yaxis()
-        left.set(xlabel="coefficient ± 1.96 sd", title="Clearest columns (inclusion probability)")
+        left.set(xlabel="effect of one sd of the column, ± 1.96 sd")
+        left.set_title("Clearest columns (inclusion probability)")
         self._draw_fit(right)
 
     def _draw_fit(self, axes: "Axes") -> None:
