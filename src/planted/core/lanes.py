@@ -1,8 +1,9 @@
-"""Sixteen float32 values that kernels handle as one, and small matrix products built on them.
+"""Sixteen floats that kernels handle as one, and small matrix products built on them.
 
 Numba's automatic vectoriser pays off on long loops. On rows of sixteen its set-up costs more than
 the work, so these name the vector outright. LLVM lowers it to whatever the processor has.
-``+``, ``-`` and ``*`` work between lanes and with numbers. Call all of this from kernels only.
+``+``, ``-`` and ``*`` work between lanes and with numbers. Lanes take the precision of the array
+they were loaded from, and are otherwise float32. Call all of this from kernels only.
 """
 
 import operator
@@ -18,50 +19,59 @@ from planted.core.jit import bare_kernel
 from planted.core.vector import emit_exp, emit_maximum, intrinsic
 
 LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class Lanes(types.Type):
     """Numba's name for the vector."""
 
+    def __init__(self, real: Any) -> None:
+        self.real = real
+        super().__init__(f"lanes({real})")
 
-_LANES_TYPE = Lanes("lanes")
+
+_SINGLE = Lanes(types.float32)
 
 
 @extending.register_model(Lanes)
 class _Model(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        element = manager.lookup(kind.real).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, LANES))
 
 
 def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), LANES)(order))
 
 
-def _lanewise(emit: Callable[..., Any], *kinds: Any, returns: Any = _LANES_TYPE) -> Any:
+def _common(kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Lanes)), _SINGLE)
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any, folded: bool = False) -> Any:
     """The signature and code of `emit(builder, *vectors)`; a number is copied to every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vectors = []
+        common, vectors = _common(signature.args), []
         for value, kind in zip(values, signature.args, strict=True):
-            if kind != _LANES_TYPE:
-                number = context.cast(builder, value, kind, types.float32)
-                first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+            if kind != common:
+                number = context.cast(builder, value, kind, common.real)
+                empty = context.get_value_type(common)(None)
+                first = builder.insert_element(empty, number, ir.IntType(32)(0))
                 value = _shuffle(builder, first, [0] * LANES)
             vectors.append(value)
         return emit(builder, *vectors)
 
-    return returns(*kinds), generate
+    return (_common(kinds).real if folded else _common(kinds))(*kinds), generate
 
 
 def _define(operation: Any, instruction: str) -> None:
     def emit(builder: Any, left: Any, right: Any) -> Any:
         return getattr(builder, instruction)(left, right, flags=("contract",))
 
-    @extending.type_callable(operation)
-    def infer(_: Any) -> Any:
-        return lambda left, right: _LANES_TYPE if _LANES_TYPE in (left, right) else None
+    def infer(left: Any, right: Any) -> Any:
+        return _common((left, right)) if Lanes in (type(left), type(right)) else None
 
+    extending.type_callable(operation)(lambda _: infer)
     for kinds in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
         extending.lower_builtin(operation, *kinds)(_lanewise(emit)[1])
 
@@ -81,11 +91,11 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     ]
     array = context.make_array(kind)(context, builder, values[0])
     pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
-    return builder.bitcast(pointer, _VECTOR.as_pointer())
+    return builder.bitcast(pointer, context.get_value_type(Lanes(kind.dtype)).as_pointer())
 
 
 def _holds_lanes(array: Any) -> bool:
-    return array.dtype == types.float32 and array.layout == "C"
+    return isinstance(array.dtype, types.Float) and array.layout == "C"
 
 
 @intrinsic
@@ -95,7 +105,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=4)
 
-    return (_LANES_TYPE(array, index), generate) if _holds_lanes(array) else None
+    return (Lanes(array.dtype)(array, index), generate) if _holds_lanes(array) else None
 
 
 @intrinsic
@@ -105,7 +115,8 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
 
-    return (types.void(array, index, _LANES_TYPE), generate) if _holds_lanes(array) else None
+    fits = _holds_lanes(array) and value == Lanes(array.dtype)
+    return (types.void(array, index, value), generate) if fits else None
 
 
 @intrinsic
@@ -117,7 +128,7 @@ def full(_: Any, value: Any) -> Any:
 @intrinsic
 def ramp(_: Any) -> Any:
     """0, 1, ..., 15."""
-    return _lanewise(lambda builder: _VECTOR([float(lane) for lane in range(LANES)]))
+    return _lanewise(lambda _: ir.VectorType(ir.FloatType(), LANES)([*map(float, range(LANES))]))
 
 
 @intrinsic
@@ -151,7 +162,7 @@ def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
 @intrinsic
 def total(_: Any, value: Any) -> Any:
     """The sum of the lanes."""
-    return _lanewise(lambda b, vector: _fold(b, vector, b.fadd), value, returns=types.float32)
+    return _lanewise(lambda b, vector: _fold(b, vector, b.fadd), value, folded=True)
 
 
 @intrinsic
@@ -161,7 +172,7 @@ def largest(_: Any, value: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         return _fold(builder, vector, lambda left, right: emit_maximum(builder, left, right))
 
-    return _lanewise(emit, value, returns=types.float32)
+    return _lanewise(emit, value, folded=True)
 
 
 @bare_kernel

@@ -8,13 +8,14 @@ set the level that a coefficient must pass, and are not taken for background.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
 
+from planted.core import lanes
 from planted.core.jit import bare_kernel
-from planted.core.lanes import LANES, load, multiply, store
+from planted.core.lanes import LANES, if_below, load, multiply, ramp, store
 from planted.core.threads import slices, thread_map
 from planted.tracking.levels import clipped_rms
 
@@ -56,23 +57,23 @@ def axis(size: int, psf: float) -> Axis:
     return Axis(edges, modes, at_pixels[:, :kept] @ np.linalg.inv(triangle[:kept, :kept]))
 
 
-def survey(residual: np.ndarray, down: Axis, across: Axis) -> Survey:
-    """Take every mean in one pass over the pixels."""
-    length, height, _ = residual.shape
-    width = across.edges[-1]
+def survey(residual: np.ndarray, down: Axis, across: Axis, *, noise: bool) -> Survey:
+    """Take every mean in one pass over the pixels; the variances only if `noise` is wanted."""
+    length, height, padded = residual.shape
     blocks = np.zeros((length, 4, len(down.modes), len(across.modes)), np.float32)
-    rows, columns = np.zeros((length, 2, height), "f4"), np.zeros((length, 2, width), "f4")
+    rows, columns = np.zeros((length, 2, height), "f4"), np.zeros((length, 2, padded), "f4")
 
     def add_up(part: slice) -> None:
-        lines = np.zeros((4, width), np.float32)
+        lines = np.zeros((4, padded), np.float32)
         for t in range(part.start, part.stop):
-            planes = residual[t], residual[t - 1]
+            planes = residual[t], residual[t - 1, : height * noise]
             _add_up(*planes, down.edges, across.edges, lines, blocks[t], rows[t], columns[t])
 
     thread_map(add_up, slices(length) if height > 1 else [slice(0, length)])
     with np.errstate(invalid="ignore"):
-        means = (sums[:, 0] / sums[:, 1] for sums in (blocks, blocks[:, 2:], rows, columns))
-        return Survey(*means)
+        sums = blocks, blocks[:, 2:], rows, columns[..., : across.edges[-1]]
+        means, squares, *lines = (pair[:, 0] / pair[:, 1] for pair in sums)
+    return Survey(means, squares / 4, *lines)
 
 
 @bare_kernel
@@ -87,35 +88,40 @@ def _add_up(
     columns: np.ndarray,
 ) -> None:
     """Sums and counts of pixels, and of the squares of their differences in time and along x."""
-    sums, counts, squares, pairs = lines[0], lines[1], lines[2], lines[3]
-    zero, one = np.float32(0), np.float32(1)
+    width = column_edges[-1]
     for band in range(len(row_edges) - 1):
-        for x in range(len(sums)):
-            sums[x] = counts[x] = squares[x] = pairs[x] = zero
-        for y in range(row_edges[band], row_edges[band + 1]):
-            now, then = plane[y], previous[y]
-            row_sum = row_count = zero
-            for x in range(len(sums)):
-                present = now[x] == now[x]
-                value, count = (now[x], one) if present else (zero, zero)
-                sums[x] += value
-                counts[x] += count
-                row_sum += value
-                row_count += count
-            rows[0, y], rows[1, y] = row_sum, row_count
-            for x in range(len(sums) - 1):
-                change = (now[x + 1] - then[x + 1] - now[x] + then[x]) * np.float32(0.5)
-                squares[x] += change * change if change == change else zero
-                pairs[x] += one if change == change else zero
-        for x in range(len(sums)):
-            columns[0, x] += sums[x]
-            columns[1, x] += counts[x]
         for kind in range(4):
+            for x in range(0, width, LANES):
+                store(lines, (kind, x), lanes.full(0))
+        for y in range(row_edges[band], row_edges[band + 1]):
+            row_sum = row_count = lanes.full(0)
+            for x in range(0, width, LANES):
+                value = if_below(ramp(), width - x, load(plane, (y, x)), np.nan)
+                present, count = tally(lines, 0, x, value)
+                row_sum += present
+                row_count += count
+                if len(previous):
+                    change = value - load(previous, (y, x))
+                    change -= load(plane, (y, x + 1)) - load(previous, (y, x + 1))
+                    tally(lines, 2, x, if_below(ramp(), width - x - 1, change * change, np.nan))
+            rows[0, y], rows[1, y] = lanes.total(row_sum), lanes.total(row_count)
+        for kind in range(4):
+            for x in range(0, width if kind < 2 else 0, LANES):
+                store(columns, (kind, x), load(columns, (kind, x)) + load(lines, (kind, x)))
             for block in range(len(column_edges) - 1):
-                piece, subtotal = lines[kind, column_edges[block] : column_edges[block + 1]], zero
-                for x in range(len(piece)):
-                    subtotal += piece[x]
-                blocks[kind, band, block] = subtotal
+                subtotal, stop = lanes.full(0), column_edges[block + 1]
+                for x in range(column_edges[block], stop, LANES):
+                    subtotal += if_below(ramp(), stop - x, load(lines, (kind, x)), 0)
+                blocks[kind, band, block] = lanes.total(subtotal)
+
+
+@bare_kernel
+def tally(lines: np.ndarray, line: int, x: int, value: Any) -> tuple[Any, Any]:
+    """Add the lanes that are not NaN to one line, and their count to the next. Return both."""
+    present, count = if_below(value, np.inf, value, 0), if_below(value, np.inf, 1, 0)
+    store(lines, (line, x), load(lines, (line, x)) + present)
+    store(lines, (line + 1, x), load(lines, (line + 1, x)) + count)
+    return present, count
 
 
 def keep_significant(values: np.ndarray) -> np.ndarray:
@@ -190,14 +196,15 @@ def subtract(
     """Take out the background and the (T, H) and (T, W) `stripes`, then multiply by the `gains`
     of each frame and each pixel."""
     length, height, padded = residual.shape
-    width, kept = across.pixel_modes.shape
-    modes = np.zeros((kept + 2, padded), np.float32)
-    modes[:kept, :width], modes[kept, :width] = across.pixel_modes.T, 1
+    width = len(across.pixel_modes)
+    used = np.flatnonzero(coefficients.any(axis=(0, 1)))
+    modes = np.zeros((len(used) + 2, padded), np.float32)
+    modes[:-2, :width], modes[-2, :width] = across.pixel_modes[:, used].T, 1
     pixel_gain = np.zeros((height, padded), np.float32)
     pixel_gain[:, :width] = gains[1]
-    weights = np.ones((length, height + 3, kept + 2), np.float32)
-    weights[:, :height, :kept] = down.pixel_modes.astype(np.float32) @ coefficients
-    weights[:, :height, kept] = stripes[0]
+    weights = np.ones((length, height + 3, len(modes)), np.float32)
+    weights[:, :height, :-2] = down.pixel_modes.astype(np.float32) @ coefficients[..., used]
+    weights[:, :height, -2] = stripes[0]
     frame_gain, columns = gains[0].astype(np.float32), stripes[1].astype(np.float32)
 
     def take_out(part: slice) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planted.core import progress
-from planted.tracking import defects, levels, search, spots
+from planted.tracking import defects, levels, search, spots, tubes
 from planted.tracking.appearance import Population, Trait
 from planted.tracking.camera import USUAL_PSF, Footage
 from planted.tracking.guess import Guess, guess
@@ -45,7 +45,7 @@ def follow(
         footage, start = _prepare(raw, span, given, hint)
     with progress.stage("Searching"):
         refiner = _first_search(footage, start, rng)
-        if not (len(refiner.points) and start.sure) and _clear_the_view(footage, refiner):
+        if not (len(refiner.points) and start.sure) and _remove_texture(footage, refiner):
             refiner.clear()
             footage.face(1)
             start = guess(footage.residual, footage.width, footage.given)
@@ -58,8 +58,7 @@ def follow(
     with progress.stage("Searching for fainter particles"):
         _search_deeper(footage, refiner, _learned(refiner, start).step)
     with progress.stage("Refining"):
-        refiner.run(1 if given.psf and given.step else 5, everything=True)
-        refiner.run(3)
+        refiner.run(8, everything=True)
         refiner.finish()
     return footage, refiner, _learned(refiner, start)
 
@@ -95,9 +94,16 @@ def _first_search(footage: Footage, start: Guess, rng: np.random.Generator) -> R
         norm = spots.spot_norm(start.psf, footage.dimensions)
         strength = given.amplitude * norm / footage.typical_noise()
     found, width = _measure(footage, start.psf), Trait(math.log(start.psf), 0.02**2, 0.0)
-    refiner = Refiner(footage.residual, footage.width, given, strength, found, width, 3.5 * footage.psf, rng)
+    if "haze_removed" not in footage.notes and (
+        haze := levels.whitening_width(footage.frames, start.psf, found)
+    ):
+        footage.remove_haze(haze)
+        found = _measure(footage, start.psf)
+    refiner = Refiner(
+        footage.residual, footage.width, given, strength, found, width, 3.5 * footage.psf, rng
+    )
     _search(refiner, start.step, max(found.faintest(), 3 * found.crowd))
-    refiner.run(1 if given.psf and given.step else 3)
+    refiner.run(0 if given.psf and given.step else 2)
     return refiner
 
 
@@ -108,41 +114,50 @@ def _search(refiner: Refiner, step: float, strength: float) -> None:
 
 def _search_deeper(footage: Footage, refiner: Refiner, step: float) -> None:
     """Each particle taken out lowers the clutter for the next, so search while that goes on."""
-    searched = math.inf
+    searched = clutter = math.inf
     reach = levels.reach(step / refiner.psf, refiner.length, refiner.dimensions)
-    for _ in range(4):
+    for _ in range(5):
         if len(refiner.points):
-            footage.flatten()
-            _clear_the_view(footage, refiner)
-        if refiner.levels.faintest(reach) > 0.85 * searched:
+            # Clutter that is still falling is the background's fit settling, and needs no remedy.
+            _clear_the_view(footage, refiner, lasting=0.6 * clutter)
+        found, clutter = refiner.levels, refiner.levels.clutter
+        if found.faintest(reach) < 0.85 * searched:
+            searched = found.faintest(reach)
+            _search(refiner, step, searched)
+        elif "haze_removed" in footage.notes:
             break
-        searched = refiner.levels.faintest(reach)
-        _search(refiner, step, searched)
-        if searched <= 1.15 * reach * refiner.levels.noise or not len(refiner.points):
+        if not (found.cluttered() and len(refiner.points)):
             break
         refiner.run(2, everything=True)
     if footage.given.step is None:
         _search(refiner, max(1.3 * refiner.psf, 2 * step), refiner.levels.faintest(1.6 * FAINTEST))
 
 
-def _clear_the_view(footage: Footage, refiner: Refiner) -> bool:
-    """Measure the residual, and take out texture or haze if they are the limit. Was anything?"""
-    psf, done = refiner.psf, len(footage.notes)
-    found = refiner.levels = _measure(footage, psf)
-    if found.faintest() > FAINTEST * found.noise and "texture_removed" not in footage.notes:
-        mean = defects.history(footage.residual, footage.width).mean
-        texture = levels.texture(mean, psf, found.noise / math.sqrt(refiner.length))
-        if texture > 0.8 * found.clutter and refiner.length >= 16:
-            footage.remove_texture(mean)
-            found = _measure(footage, psf)
+def _remove_texture(footage: Footage, refiner: Refiner) -> bool:
+    """Take out what never moves, if that is most of the clutter. Was it?"""
+    found, length = refiner.levels, refiner.length
+    if not found.cluttered() or length < 16 or "texture_removed" in footage.notes:
+        return False
+    mean = defects.history(footage.residual, footage.width).mean
+    if levels.texture(mean, refiner.psf, found.noise / math.sqrt(length)) < 0.92 * found.clutter:
+        return False
+    footage.remove_texture(mean)
+    return True
+
+
+def _clear_the_view(footage: Footage, refiner: Refiner, lasting: float) -> None:
+    """With the known particles out of the way, take out what background and clutter one can."""
+    psf = refiner.psf
+    footage.flatten()
+    refiner.levels = _measure(footage, psf)
+    stubborn = refiner.levels.clutter > lasting
+    if stubborn and _remove_texture(footage, refiner):
+        refiner.levels = _measure(footage, psf)
+    if stubborn and refiner.levels.cluttered() and "haze_removed" not in footage.notes:
+        footage.remove_haze(3.5 * psf)
+        refiner.levels = _measure(footage, psf)
     places = refiner.volume / refiner.length / (5.6 * psf) ** refiner.dimensions
-    crowd = refiner.points["presence"].sum() / refiner.length, places
-    hazy = "haze_removed" not in footage.notes
-    if hazy and (width := levels.best_haze_width(footage.frames, psf, found.among(*crowd))):
-        footage.remove_haze(width)
-        found = _measure(footage, psf)
-    refiner.levels = found.among(*crowd)
-    return len(footage.notes) > done
+    refiner.levels = refiner.levels.among(refiner.points["presence"].sum() / refiner.length, places)
 
 
 def _learned(refiner: Refiner, start: Guess) -> Guess:
@@ -152,7 +167,13 @@ def _learned(refiner: Refiner, start: Guess) -> Guess:
 
 def _in_data_units(footage: Footage, refiner: Refiner, learned: Guess) -> Block:
     points = refiner.points
-    population = refiner.population() if len(points) else None
+    if len(points):
+        # A bright spot still shows when its centre has left the frame, but it is out of view.
+        for name, size in zip("yx", footage.frames.shape[1:], strict=True):
+            beyond = np.abs(points[name] - (size - 1) / 2) - size / 2
+            points["presence"][beyond > np.sqrt(points[f"{name}_var"])] = 0
+        points = tubes.trim(points, np.ones(len(points), bool))[0]
+    population = refiner.population
     points["amplitude"] = footage.amplitudes(points)
     footage.unbin(points)
     noise = refiner.levels.grain * footage.typical_noise() * footage.averaging()

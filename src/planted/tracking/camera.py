@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from planted.core.jit import bare_kernel
 from planted.core.lanes import LANES
 from planted.core.threads import slices, thread_map
 from planted.tracking import background, defects, noise
@@ -52,21 +53,16 @@ class Footage:
         middle = np.asarray(raw[(span.start + span.stop) // 2], float)
         finite = middle[np.isfinite(middle)][:: 1 + middle.size // 10_007]
         level = float(np.median(finite)) if finite.size else 0.0
-        scale = clipped_rms(finite - level) or abs(level) or 1.0
-        self.unit = 1.0 if 1e-6 < scale < 1e6 else scale
+        span_of_values = float(np.abs(finite - level).max(initial=0)) or abs(level) or 1.0
+        self.unit = span_of_values * (clipped_rms((finite - level) / span_of_values) or 1.0)
         offset = level if self.given.background is None else self.given.background
-        offset = self.offset = np.asarray(offset, np.result_type(raw.dtype, np.float32))
+        real = np.float32 if np.can_cast(raw.dtype, np.float32) else np.float64
+        offset = self.offset = np.broadcast_to(offset, self.frames.shape[1:]).astype(real, "C")
 
         def convert(part: slice) -> None:
-            piece, out = raw[span.start + part.start : span.start + part.stop], self.frames[part]
-            piece = bin_pixels(piece, self.binning)
-            with np.errstate(over="ignore", invalid="ignore"):
-                if self.unit == 1:
-                    np.subtract(piece, offset, out=out, dtype=offset.dtype, casting="unsafe")
-                else:
-                    out[...] = (piece - offset) / self.unit
-            if piece.dtype.kind == "f" and np.isinf(whole := self.residual[part]).any():
-                whole[np.isinf(whole)] = np.nan
+            piece = raw[span.start + part.start : span.start + part.stop]
+            piece = np.ascontiguousarray(bin_pixels(piece, self.binning), real)
+            _convert(piece, offset, real(1 / self.unit), self.residual[part])
 
         thread_map(convert, slices(len(self.frames), 1 + self.frames.size // 2**20))
         if self.given.hidden is not None:
@@ -78,10 +74,10 @@ class Footage:
             defects.remove_glare(self.residual, self.width, level, self.psf)
             self.notes["saturated"] = True
         pixels = defects.history(self.residual, self.width)
-        self.raw_mean = pixels.mean * self.unit + self.offset
+        self.raw_mean = pixels.mean.astype(float) * self.unit + self.offset
         self.hide(defects.blank(pixels))
         static, gain = self.flatten(pixels)
-        self.static = static * self.unit + self.offset
+        self.static = static.astype(float) * self.unit + self.offset
         pairs = sample(self.frames, 2, 200_000)
         grain = clipped_rms(np.diff(pairs, axis=1)) / math.sqrt(2)
         grain = max(grain, defects.roughness(pairs.reshape(-1, pairs.shape[-1])))
@@ -109,7 +105,7 @@ class Footage:
         """
         length, height, width = self.frames.shape
         down, across = background.axis(height, self.psf), background.axis(width, self.psf)
-        survey = background.survey(self.residual, down, across)
+        survey = background.survey(self.residual, down, across, noise=raw is not None)
         coefficients = background.fit(survey.blocks, down, across)
         if self.given.background is not None:
             coefficients *= 0
@@ -118,7 +114,10 @@ class Footage:
             # Compression leaves still regions without noise, but they are no more certain for it.
             variances = survey.variances + defects.roughness(raw.mean) ** 2
             frame_gain, pixel_gain = noise.gains(variances, down, across)
-            self.frame_noise, self.pixel_noise = 1 / frame_gain, self.unit / pixel_gain
+            self.frame_noise, self.pixel_noise = (
+                1 / frame_gain,
+                self.unit / pixel_gain.astype(float),
+            )
         modes_y, modes_x = down.pixel_modes, across.pixel_modes
         rows = survey.rows - coefficients @ modes_x.mean(axis=0) @ modes_y.T
         columns = survey.columns - modes_y.mean(axis=0) @ coefficients @ modes_x.T
@@ -206,3 +205,14 @@ class Footage:
 
         thread_map(sharpen, slices(len(self.residual), 1 + self.residual.size // 2**22))
         self.notes["haze_removed"] = True
+
+
+@bare_kernel
+def _convert(raw: np.ndarray, offset: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """Infinite pixels, and those too large to square, become missing."""
+    for t in range(raw.shape[0]):
+        for y in range(raw.shape[1]):
+            source, level, target = raw[t, y], offset[y], out[t, y]
+            for x in range(len(source)):
+                value = np.float32((source[x] - level[x]) * scale)
+                target[x] = value if abs(value) < np.float32(1e12) else np.float32(np.nan)

@@ -12,8 +12,9 @@ import numpy as np
 
 from planted.core import lanes
 from planted.core.jit import bare_kernel
-from planted.core.lanes import LANES, load, store
+from planted.core.lanes import LANES, load
 from planted.core.threads import slices, thread_map
+from planted.tracking.background import tally
 from planted.tracking.filters import Blur
 from planted.tracking.levels import clipped_rms
 
@@ -49,17 +50,10 @@ def _add_up(residual: np.ndarray, top: int, bottom: int, sums: np.ndarray) -> No
             for y in range(band, min(band + 16, bottom)):
                 for x in range(0, residual.shape[2], LANES):
                     value = load(residual, (t, y, x))
-                    _tally(sums, y, 0, x, value)
+                    tally(sums[y], 0, x, value)
                     if t:
                         change = value - load(residual, (t - 1, y, x))
-                        _tally(sums, y, 2, x, change * change)
-
-
-@bare_kernel
-def _tally(sums: np.ndarray, y: int, kind: int, x: int, value: object) -> None:
-    here, count = (y, kind, x), (y, kind + 1, x)
-    store(sums, here, load(sums, here) + lanes.if_below(value, np.inf, value, 0))
-    store(sums, count, load(sums, count) + lanes.if_below(value, np.inf, 1, 0))
+                        tally(sums[y], 2, x, change * change)
 
 
 def _sides(image: np.ndarray) -> list[np.ndarray]:
@@ -131,7 +125,9 @@ def remove_flashes(residual: np.ndarray, width: int, grain: float) -> int:
     sites = np.concatenate(thread_map(find, slices(len(residual), 1 + residual.size // 2**22)))
     t, y, x = sites.T
     for dy, dx in itertools.product((-1, 0, 1), repeat=2):
-        residual[t, np.clip(y + dy, 0, residual.shape[1] - 1), np.clip(x + dx, 0, width - 1)] = np.nan
+        residual[t, np.clip(y + dy, 0, residual.shape[1] - 1), np.clip(x + dx, 0, width - 1)] = (
+            np.nan
+        )
     return len(sites)
 
 
@@ -142,14 +138,15 @@ def _find_flashes(
     count = 0
     for t in range(start, stop):
         for y in range(residual.shape[1]):
-            for left in range(0, width, LANES):
+            high = lanes.full(0)
+            for x in range(0, width, LANES):
+                high = lanes.if_below(_FLASH * grain, load(residual, (t, y, x)), 1, high)
+            for left in range(0, width if lanes.total(high) else 0, LANES):
                 high = lanes.if_below(_FLASH * grain, load(residual, (t, y, left)), 1, 0)
-                if lanes.total(high) == 0:
-                    continue
-                for x in range(left, min(left + LANES, width)):
-                    if count < len(sites) and _is_flash(residual, width, t, y, x, grain):
+                for x in range(left, min(left + LANES, width) if lanes.total(high) else 0):
+                    if residual[t, y, x] > _FLASH * grain and count < len(sites):
                         sites[count, 0], sites[count, 1], sites[count, 2] = t, y, x
-                        count += 1
+                        count += _is_flash(residual, width, t, y, x, grain)
     return count
 
 
@@ -157,8 +154,6 @@ def _find_flashes(
 def _is_flash(residual: np.ndarray, width: int, t: int, y: int, x: int, grain: float) -> bool:
     length, height, _ = residual.shape
     value = residual[t, y, x]
-    if not value > _FLASH * grain:
-        return False
     up, down = abs(y - 1) % height, y + 1 if y + 1 < height else max(y - 1, 0)
     left, right = abs(x - 1), x + 1 if x + 1 < width else x - 1
     # Anywhere on a Gaussian, the product of two opposite neighbours is exp(-1 / psf²) value².

@@ -33,7 +33,7 @@ class Blur:
         return np.outer(self.down, self.across).astype(float)
 
     def __call__(self, plane: np.ndarray, out: np.ndarray) -> None:
-        lattice.blur(plane.reshape(-1), self.down, self.across, self.work, out.reshape(-1))
+        lattice.blur(plane, self.down, self.across, self.work, out)
 
     def each(self, planes: np.ndarray) -> np.ndarray:
         """Filter every plane of a contiguous stack."""

@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from planted.core import lanes
 from planted.core.jit import bare_kernel
@@ -28,6 +29,50 @@ _LEAST_LOG_MOVE, _LEAST_LOG_LIKELIHOOD = -16.0, -35.0
 def scratch() -> np.ndarray:
     """Working space for these kernels; each thread needs its own."""
     return np.zeros((8, LANES, LANES), np.float32)
+
+
+@register_jitable
+def frame_error(clarity: Any, width: Any) -> Any:
+    """The variance of a position along one axis from one frame, for this strength over the noise."""
+    # A faint spot's likelihood has false peaks, and says less than its curvature promises.
+    return 2 * (width / clarity) ** 2 * (1 + 4 / clarity**2)
+
+
+@bare_kernel
+def _expected_width(point: Any) -> float:
+    """The sd of a smoothed position, while the particle is visible."""
+    error = frame_error(point.strength / point.noise, point.width)
+    return math.sqrt(error * point.step / math.sqrt(point.step**2 + 4 * error))
+
+
+@bare_kernel
+def posterior_width(point: Any) -> float:
+    """The sd of a position: as found, or as expected where a coarse grid found less."""
+    return max(_expected_width(point), math.sqrt(max(point.y_var, point.x_var)))
+
+
+@bare_kernel
+def shift(point: Any) -> float:
+    """How far a position is from its grid's centre."""
+    return max(abs(point.y - point.grid_y), abs(point.x - point.grid_x))
+
+
+@bare_kernel
+def place(point: Any) -> None:
+    """Centre a grid, about as fine as the posterior is narrow and no coarser than a step.
+
+    It narrows at most fourfold at a time, and widens where its particle ran to the edge.
+    """
+    sd, expected = posterior_width(point), _expected_width(point)
+    widest = min(max(0.7 * sd, point.step), 2 * point.step, point.width)
+    if point.presence < 0.95:
+        fine = max(1.25 * expected, max(sd, point.step) / (2.2 if point.presence == 0 else 1.2))
+    else:
+        # The search blurs a bright spot's position on purpose, so what it found does not count.
+        fine = 1.25 * (expected if point.evidence == 0 else sd)
+        fine = max(fine, point.spacing / 4, shift(point) / 3)
+    point.spacing = min(fine, widest)
+    point.grid_y, point.grid_x = point.y, point.x
 
 
 @bare_kernel

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from planted.core.threads import thread_map
-from planted.tracking import levels, points
+from planted.tracking import levels
 from planted.tracking.filters import Blur, sample
 from planted.tracking.search import Odds, Target
 from planted.tracking.settings import Given
 
 _SCALES = 0.75 * 2 ** (np.arange(1, 8) / 2)
-_PEAK_TO_PSF = {1: 0.51, 2: 0.68}
+_PEAK_TO_PSF = {1: 0.49, 2: 0.65}
 """For a Gaussian spot, by the number of dimensions."""
 _TRIAL_WIDTHS = (1.0, 1.5, 2.2, 3.3)
 
@@ -46,10 +46,15 @@ def guess(residual: np.ndarray, width: int, given: Given) -> Guess:
                 found = _by_skewness(sample(frames, 6, pixels), frames[0].size, sign, psf)
         sign, psf = found or _by_trial(residual, width, given)
     step = _step(sample(frames, 12, 1_000_000), psf) if given.step is None else given.step
+    if found and given.psf is None:
+        # Over three frames, motion makes a spot look wider.
+        psf = math.sqrt(max(psf**2 - 0.6 * step**2, 0.5 * psf**2))
     return Guess(sign, psf, step, found is not None)
 
 
-def _by_skewness(runs: np.ndarray, frame_size: int, sign: int | None, psf: float | None) -> tuple[int, float] | None:
+def _by_skewness(
+    runs: np.ndarray, frame_size: int, sign: int | None, psf: float | None
+) -> tuple[int, float] | None:
     dimensions = 2 if runs.shape[2] > 1 else 1
     scales = _SCALES[: max(np.sum(5 * _SCALES < runs.shape[3]), 1)] if psf is None else [psf]
     widths = sorted({round(factor * scale, 6) for scale in scales for factor in (1, 2)})
@@ -63,12 +68,14 @@ def _by_skewness(runs: np.ndarray, frame_size: int, sign: int | None, psf: float
         every = np.s_[..., :: max(int(scale), 1), :: max(int(scale), 1)]
         band = smoothed[round(scale, 6)][every] - smoothed[round(2 * scale, 6)][every]
         product = band[:, :-2] * band[:, 1:-1] * band[:, 2:] if band.shape[1] > 2 else band**3
-        mean, variance = float(product.mean()), float(band.var()) + 1e-30
+        mean, variance = float(product.mean()), float(band.var()) + 1e-20
         # Whatever lasts, such as a fixed texture, is the same sample in every frame.
         lasting = max(float(np.mean(band[:, 0] * band[:, -1])) / variance, 0)
         places = min(len(runs) * runs[0, 0].size, frame_size) / (2.2 * scale) ** dimensions
         samples = runs[:, 0].size * product.shape[1] / (2.2 * scale) ** dimensions
-        significance[index] = mean / math.sqrt(variance**3 * (1 / samples + 4 * lasting**3 / places))
+        significance[index] = mean / math.sqrt(
+            variance**3 * (1 / samples + 4 * lasting**3 / places)
+        )
         # In units of what white noise gives by chance.
         response[index] = mean * scale**dimensions
     candidates = np.abs(significance) > 4.5
@@ -86,7 +93,6 @@ def _by_skewness(runs: np.ndarray, frame_size: int, sign: int | None, psf: float
 
 def _by_trial(residual: np.ndarray, width: int, given: Given) -> tuple[int, float]:
     """The polarity and width whose odds rise soonest and stay highest."""
-    nothing = points.blank(0)
     frames = residual[: max(20_000_000 // residual[0].size, 40)]
 
     def odds_of(psf: float) -> list[tuple[float, int, float]]:
@@ -97,7 +103,7 @@ def _by_trial(residual: np.ndarray, width: int, given: Given) -> tuple[int, floa
             step, noise = given.step or psf / 2, strength / levels.FAINTEST
             target = Target(psf, step, sign * strength, noise, 15.0, sign * found.skew)
             odds = Odds(frames.shape[1:], width, target)
-            peaks = np.log([odds.update(plane, nothing) + 1 for plane in frames])
+            peaks = np.log([odds.update(plane) + 1 for plane in frames])
             trials.append((float(np.sum(peaks**2)), sign, psf))
         return trials
 
@@ -112,7 +118,7 @@ def _step(runs: np.ndarray, psf: float) -> float:
     matched -= matched.mean()
     soon, late = (float(np.mean(matched[:, lag:] * matched[:, :-lag])) for lag in lags)
     chance = matched.var() * math.sqrt(6 / matched.size)
-    if lags[1] < 2 or soon < 8 * chance:
+    if lags[1] < 2 or soon <= 8 * chance:
         return psf / 2
     ratio = (soon / max(late, soon / lags[1])) ** (1 if runs.shape[2] > 1 else 2)
     square = 4 * (ratio - 1) / max(lags[1] - ratio, 0.5)

@@ -11,7 +11,8 @@ import numpy as np
 
 from planted.tracking import points as records
 from planted.tracking.appearance import Population, trust
-from planted.tracking.motion import frame_error, moves
+from planted.tracking.grid import frame_error
+from planted.tracking.motion import moves
 
 LONGEST_GAP = 30
 """Frames for which a particle may be dark and keep its identity."""
@@ -24,7 +25,8 @@ class _Likeness:
 
     def __init__(self, points: np.ndarray, population: Population, dimensions: int) -> None:
         moved, counted = moves(points)
-        sure = counted * trust(points) / (points["step"] ** 2 + frame_error(points) / 10)
+        error = frame_error(points["strength"] / points["noise"], points["width"])
+        sure = counted * trust(points) / (points["step"] ** 2 + error / 10)
         readings = [(points["seen_strength"], points["strength_weight"] * trust(points))]
         readings += [(axis, sure) for axis in moved[-dimensions:]]
         values, weights = (np.stack(part, dtype=float) for part in zip(*readings, strict=True))
@@ -73,15 +75,15 @@ def _continuity(
 
 def unswap(
     points: np.ndarray, pairs: np.ndarray, population: Population, dimensions: int
-) -> np.ndarray | None:
-    """Exchange the tails of tracks that met, where that fits better. None if nothing changes.
+) -> np.ndarray:
+    """Exchange the tails of tracks that met, where that fits better.
 
     `pairs` are neighbouring records. Each track takes part in one exchange at most.
     """
     goes_on = ~np.append(records.is_first(points)[1:], True)
     one, other = pairs[goes_on[pairs].all(axis=1)].T
     if not len(one):
-        return None
+        return points
     likeness = _Likeness(points, population, dimensions)
 
     def fit(last: np.ndarray, first: np.ndarray) -> np.ndarray:
@@ -97,11 +99,15 @@ def unswap(
             points["track"][one[index] + 1 : edges[a + 1]] = b
             points["track"][other[index] + 1 : edges[b + 1]] = a
             points["settled"][[one[index], other[index]]] = False
-    return records.arrange(points) if used else None
+    return records.arrange(points) if used else points
 
 
 def links(
-    points: np.ndarray, population: Population, dimensions: int, volume: int
+    points: np.ndarray,
+    population: Population,
+    dimensions: int,
+    volume: int,
+    longest_gap: int = LONGEST_GAP,
 ) -> list[tuple[int, int]]:
     """Pairs of tracks, earlier and later, that are one particle. Tracks must end where last seen.
 
@@ -110,7 +116,7 @@ def links(
     edges = records.bounds(points)
     firsts, lasts = edges[:-1], edges[1:] - 1
     frame = points["frame"]
-    earlier, later = _candidates(points, firsts, lasts)
+    earlier, later = _candidates(points, firsts, lasts, longest_gap)
     # Where two pieces overlap in time they may share the particle's light, so look just outside.
     overlap = np.maximum(frame[lasts[earlier]] - frame[firsts[later]] + 1, 0)
     last, first = lasts[earlier] - overlap // 2, firsts[later] + (overlap + 1) // 2
@@ -131,7 +137,7 @@ def links(
 
 
 def _candidates(
-    points: np.ndarray, firsts: np.ndarray, lasts: np.ndarray
+    points: np.ndarray, firsts: np.ndarray, lasts: np.ndarray, longest_gap: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of tracks of which the second starts soon after, and near where, the first ends."""
     frame = points["frame"]
@@ -139,7 +145,7 @@ def _candidates(
     opening = frame[firsts][order]
     soonest = np.maximum(frame[lasts] - 8, frame[firsts] + 1)
     low = np.searchsorted(opening, soonest)
-    count = np.searchsorted(opening, frame[lasts] + LONGEST_GAP + 1, side="right") - low
+    count = np.searchsorted(opening, frame[lasts] + longest_gap + 1, side="right") - low
     earlier = np.repeat(np.arange(len(firsts)), count)
     later = order[np.arange(count.sum()) + np.repeat(low - np.cumsum(count) + count, count)]
     last, first = lasts[earlier], firsts[later]

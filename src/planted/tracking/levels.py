@@ -14,7 +14,7 @@ from planted.tracking.filters import Blur, sample
 
 FAINTEST = 1.6
 """The strength, over the noise, to search for when nothing is known of the motion."""
-_RIDGE, _SEARCH_MARGIN = 2.0, 3.0
+_RIDGE, _SEARCH_MARGIN = 2.4, 3.0
 _RUN, _PIXELS = 8, 1_100_000
 
 
@@ -36,6 +36,10 @@ class Levels(NamedTuple):
     def faintest(self, in_noise: float = FAINTEST) -> float:
         """The strength to search for. Anything above half of it gathers evidence."""
         return max(in_noise * self.noise, 1.3 * min(self.margin, _SEARCH_MARGIN) * self.clutter)
+
+    def cluttered(self) -> bool:
+        """Whether there is enough clutter to mislead."""
+        return self.clutter > 0.17 * self.noise
 
     def least_height(self, travel: np.ndarray) -> np.ndarray:
         """The strength that clutter does not reach, for tracks that range over this many widths.
@@ -129,27 +133,18 @@ def texture(mean: np.ndarray, psf: float, noise: float) -> float:
     return math.sqrt(max(_lower_spread(matched) ** 2 - noise**2, 0)) if matched.size else 0.0
 
 
-def best_haze_width(frames: np.ndarray, psf: float, found: Levels) -> float | None:
-    """The blur whose subtraction would most raise a spot above noise and clutter, if any does.
-
-    This is the practical form of whitening noise that is correlated over more than a spot.
-    """
-    if found.faintest() < 1.15 * FAINTEST * found.grain:
+def whitening_width(frames: np.ndarray, psf: float, found: Levels) -> float | None:
+    """The blur whose subtraction would most raise a spot above correlated noise, if any does."""
+    if found.noise < 1.12 * found.jitter:
         return None
-    runs = sample(frames, _RUN, _PIXELS // 2)
+    runs = sample(frames, 2, _PIXELS // 2)
     dimensions = 2 if runs.shape[2] > 1 else 1
-
-    def level(planes: np.ndarray) -> float:
-        found_here = _measure(planes, psf)
-        noise = max(found_here.noise, found_here.jitter)
-        return found_here._replace(noise=noise, margin=found.margin).faintest()
-
-    faintest: dict[float | None, float] = {None: level(runs) / 1.12}
+    noise: dict[float | None, float] = {None: _measure(runs, psf).noise / 1.1}
     for ratio in 2.0, 3.5:
-        haze = Blur.mean(runs.shape[2:], ratio * psf).each(runs)
+        left = _measure(runs - Blur.mean(runs.shape[2:], ratio * psf).each(runs), psf)
         kept = 1 - (2 / (2 + ratio**2)) ** (dimensions / 2)
-        faintest[ratio * psf] = level(runs - haze) / kept
-    return min(faintest, key=faintest.__getitem__)
+        noise[ratio * psf] = max(left.noise, 0.9 * left.jitter) / kept
+    return min(noise, key=noise.__getitem__)
 
 
 def _skew(pixels: np.ndarray, grain: float) -> float:

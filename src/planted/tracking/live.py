@@ -65,7 +65,9 @@ class LiveTracker:
         light = defects.history(camera.residual, camera.width).mean
         background = camera.raw_mean - camera.sign * light * camera.pixel_noise
         volume = _QUIET_FRAMES * background.size * math.exp(2)
-        target = search.target_for(refiner.levels, spot.psf, spot.step, volume, refiner.levels.faintest())
+        target = search.target_for(
+            refiner.levels, spot.psf, spot.step, volume, refiner.levels.faintest()
+        )
         odds = Odds(camera.residual.shape[1:], camera.width, target)
         return cls(0, view.source.shape[1:], camera.for_one_frame(), background, odds, Live.none())
 

@@ -8,6 +8,7 @@ from scipy import special
 
 from planted.tracking import motion
 from planted.tracking import points as records
+from planted.tracking.grid import frame_error
 from planted.tracking.motion import Flow
 
 _LONGEST_BLUR = 4
@@ -26,7 +27,8 @@ def position_variances(points: np.ndarray, dimensions: int) -> np.ndarray:
     square = points["width"][one] ** 2 + points["width"][other] ** 2
     offsets = np.stack([points[name][one] - points[name][other] for name in "yx"])
     overlap = np.exp(-(offsets**2).sum(axis=0) / (2 * square))
-    from_data = np.minimum(points["x_var"] / motion.frame_error(points), 1) * points["presence"]
+    error = frame_error(points["strength"] / points["noise"], points["width"])
+    from_data = np.minimum(points["x_var"] / error, 1) * points["presence"]
     coupling = overlap**2 * from_data[one] * from_data[other]
     along = offsets**2 / (offsets**2).sum(axis=0).clip(1e-9)
     slope = (1 - (offsets**2).sum(axis=0) / square) ** 2

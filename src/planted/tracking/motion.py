@@ -12,6 +12,7 @@ import numpy as np
 from scipy import fft
 
 from planted.tracking.appearance import trust
+from planted.tracking.grid import frame_error
 from planted.tracking.points import is_first, per_track, track_mean
 from planted.tracking.pooling import pool, shrink, spread_about_zero
 
@@ -46,13 +47,6 @@ def moves(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counted = seen & np.roll(seen, 1) & ~is_first(points)
     counted &= np.diff(points["frame"], prepend=0) == 1
     return np.stack([np.diff(points[name], prepend=0) for name in "yx"]) * counted, counted
-
-
-def frame_error(points: np.ndarray) -> np.ndarray:
-    """The variance of a position, along one axis, from its own frame alone."""
-    clarity = (points["strength"] / points["noise"]) ** 2
-    # A faint spot's likelihood has false peaks, and says less than its curvature promises.
-    return 2 * points["width"] ** 2 / clarity * (1 + 4 / clarity)
 
 
 def learn_flow(points: np.ndarray, length: int) -> Flow:
@@ -92,7 +86,7 @@ def learn_steps(points: np.ndarray, flow: Flow, dimensions: int) -> Steps:
     weights = counted * trust(points)
     assumed = np.where(counted, points["move_step"], points["step"]).astype(float) ** 2
     square = np.minimum(moved[0] ** 2 + moved[1] ** 2 + points["move_var"], 30 * assumed)
-    error = frame_error(points)
+    error = frame_error(points["strength"] / points["noise"], points["width"])
 
     def information(square_step: np.ndarray | float) -> np.ndarray:
         wide = square_step + 4 * error

@@ -26,11 +26,11 @@ def gains(
     )
     typical = np.clip(typical, level / 50, level * 50)
     logs = background.fit(np.log(typical / level)[None], down, across)[0]
-    logs = np.clip(down.pixel_modes @ logs @ across.pixel_modes.T, -4, 4)
+    logs = down.pixel_modes.astype("f4") @ logs @ across.pixel_modes.astype("f4").T
     in_time = _middle((variances / typical).reshape(len(variances), -1), axis=1)
     in_time = background.keep_significant(np.log(np.clip(np.nan_to_num(in_time, nan=1), 0.1, 10)))
     in_time -= np.median(in_time)
-    return np.exp(-in_time / 2), (np.exp(-logs / 2) / math.sqrt(level)).astype(np.float32)
+    return np.exp(-in_time / 2), np.exp(np.clip(logs, -4, 4) / -2, dtype="f4") / math.sqrt(level)
 
 
 def _middle(values: np.ndarray, axis: int) -> np.ndarray:
@@ -50,12 +50,13 @@ def photon_scale(
     An uneven background shows them in how the variance follows the level. On a flat one only the
     skewness does, which is gain / sd. None, None if the noise shows no sign of photons.
     """
-    level, variance = level[::4, ::4].ravel(), sd[::4, ::4].ravel() ** 2
-    follows = variance.std() > 0.05 * variance.mean() and level.std() > 0
+    unit = float(sd.flat[0])
+    level, variance = level[::4, ::4].ravel() / unit, (sd[::4, ::4].ravel() / unit) ** 2
+    follows = variance.std() > 0.05 * variance.mean() and level.std() > 0.01
     if follows and np.corrcoef(level, variance)[0, 1] > 0.9:
         gain = np.polyfit(level, variance, 1)[0]
     elif skew > 0.03 + 60 / math.sqrt(min(pixels, 1_000_000)):
         gain = skew * math.sqrt(variance.mean())
     else:
         return None, None
-    return float(gain), float(level.mean() - variance.mean() / gain)
+    return float(gain * unit), float(unit * (level.mean() - variance.mean() / gain))

@@ -1,6 +1,6 @@
 """Pictures of tracks."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,14 +18,18 @@ TRACK_COLORS = ("#ffb000", "#4dc3ff", "#ff6b9d", "#5fe08a", "#ff7a45", "#c9a0ff"
 _MOST_VERTICES = 200_000
 
 
-def _draw_tracks(axes: Axes, table: pd.DataFrame, **style: object) -> None:
+def _draw_tracks(axes: Axes, table: pd.DataFrame, **style: Any) -> None:
     down = "y" if "y" in table else "frame"
     table = table[table["frame"] % (1 + len(table) // _MOST_VERTICES) == 0]
     table = table.sort_values("particle", kind="stable")
     names, starts = np.unique(table["particle"], return_index=True)
-    lines = np.split(table[["x", down]].to_numpy(), starts[1:])
+    places = table[["x", down]].to_numpy(float, copy=True)
+    places[np.asarray(table.get("presence", np.ones(len(table))) < 0.5)] = np.nan
+    lines = np.split(places, starts[1:])
     colors = [TRACK_COLORS[name % len(TRACK_COLORS)] for name in names]
     axes.add_collection(LineCollection(lines, **({"colors": colors, "lw": 1.0} | style)), False)
+    # A dot where each track starts, which is all there is to see of an immobile particle.
+    axes.scatter(*places[starts].T, s=5, c=style.get("colors", colors), linewidths=0)
 
 
 def _panels(
@@ -37,6 +41,7 @@ def _panels(
         axes.set(title=title, xlabel="x (px)", facecolor="black")
         aspect, alpha = "auto" if flat else "equal", 0.55 if index else 1
         axes.imshow(image, cmap="gray", extent=box, aspect=aspect, alpha=alpha)
+        axes.autoscale(False)
     panels[0].set_ylabel("frame" if flat else "y (px)")
     return panels
 

@@ -2,7 +2,8 @@
 
 Records are sorted by track and then by frame, and tracks are numbered from zero. Brightness is
 kept as *strength*: the length of the spot's image as a vector, in units of the noise of one
-pixel. It is the signal-to-noise ratio of an ideal detector in one frame.
+pixel. It is the signal-to-noise ratio of an ideal detector in one frame. The *amplitude*, the peak
+in the data's units, is filled in last.
 """
 
 import numpy as np
@@ -24,11 +25,9 @@ _REAL_FIELDS = [
     *("move_var", "move_step"),
     # The log Bayes factor of the whole track.
     "evidence",
-    # The spot's peak in the data's units, filled in last.
-    "amplitude",
 ]
 POINT = np.dtype(
-    [(name, "f8") for name in ("y", "x", "grid_y", "grid_x")]
+    [(name, "f8") for name in ("y", "x", "grid_y", "grid_x", "amplitude")]
     + [(name, "f4") for name in _REAL_FIELDS]
     + [("track", "i4"), ("frame", "i4"), ("crowded", "?"), ("settled", "?")],
     align=True,
@@ -55,23 +54,36 @@ def arrange(points: np.ndarray) -> np.ndarray:
     """Sort by track and frame, and number the tracks from zero."""
     key = (points["track"].astype(np.int64) << 32) + points["frame"]
     points = points.take(np.argsort(key, kind="stable"))
-    points["track"] = np.cumsum(is_first(points)) - 1
+    points["track"] = np.cumsum(np.diff(points["track"], prepend=-1) != 0) - 1
     return points
 
 
 def is_first(points: np.ndarray) -> np.ndarray:
     """Whether each record opens its track."""
-    return np.diff(points["track"], prepend=-1) != 0
+    first = np.zeros(len(points) + 1, bool)
+    first[bounds(points)] = True
+    return first[:-1]
 
 
+@kernel
 def bounds(points: np.ndarray) -> np.ndarray:
     """Track k is ``points[bounds[k]:bounds[k + 1]]``."""
-    return np.append(np.flatnonzero(is_first(points)), len(points))
+    edges = np.zeros(points[-1].track + 2 if len(points) else 1, np.int64)
+    for track in range(1, len(edges)):
+        low, high = edges[track - 1], len(points)
+        while low < high:
+            middle = (low + high) // 2
+            if points[middle].track < track:
+                low = middle + 1
+            else:
+                high = middle
+        edges[track] = low
+    return edges
 
 
 def per_track(points: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Sum `values` over each track."""
-    return np.bincount(points["track"], values)
+    return np.add.reduceat(values, bounds(points)[:-1], dtype=float) if len(points) else np.zeros(0)
 
 
 def track_mean(points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from planted.core.threads import slices, thread_count, thread_map
-from planted.tracking import appearance, identity, motion, smoother, spots, tubes
+from planted.tracking import appearance, identity, motion, smoother, spots, tubes, verdict
 from planted.tracking import points as records
 from planted.tracking.appearance import Population, Trait
 from planted.tracking.grid import TURN_ON
 from planted.tracking.levels import Levels
-from planted.tracking.search import HALO, HALO_WIDTH
 from planted.tracking.settings import Given
 
-_NEAR, _TOUCHING, _SAME = 5.0, 2.7, 1.3
-"""In spot widths: tracks affect each other; they could swap; they could be one particle."""
-_NARROWEST = 0.65
+_NEAR, _TOUCHING = 5.0, 2.7
+"""In spot widths: tracks affect each other; they could swap."""
+_STRAGGLERS = 0.02
+"""A share of unsettled tracks that is not worth another round."""
 _MARGIN = 5.0
 """Log odds beyond those of the luckiest track that noise is expected to hold."""
 
@@ -41,6 +41,7 @@ class Refiner:
 
     def __post_init__(self) -> None:
         self.points = records.blank(0)
+        self.population: Population | None = None
         self.length, height, _ = self.residual.shape
         self.dimensions = 2 if height > 1 else 1
         self.volume = self.length * height * self.width
@@ -50,26 +51,29 @@ class Refiner:
     def psf(self) -> float:
         return math.exp(self.log_width.mean)
 
-    def population(self) -> Population:
-        """What the tracks have in common, as they stand."""
+    def _population(self, points: np.ndarray) -> Population:
         given = self.strength
-        strength = Trait(given, 0.0, 0.0) if given else appearance.learn_strength(self.points)
+        strength = Trait(given, 0.0, 0.0) if given else appearance.learn_strength(points)
         # Taking out haze lowers the noise of a spot's sum, but not that of its slope.
         noise = max(self.levels.noise, 0.95 * self.levels.jitter)
-        return Population(
+        self.population = Population(
             strength, self.log_width, noise, self.levels.grain, self.threshold + 5
         )
+        return self.population
 
     def add(self, found: np.ndarray) -> None:
         """Take over the tracks of a search, which has already taken them out of the residual."""
         if not len(found):
             return
-        found["track"] += self.points["track"][-1] + 1 if len(self.points) else 0
         found["grid_y"], found["grid_x"] = found["y"], found["x"]
-        # The search blurs a bright spot's position on purpose.
-        found["spacing"] /= 2
-        self.points = records.join([self.points, found])
-        self._rejoin(np.ones(self.points["track"][-1] + 1, bool), None)
+        found, dropped = tubes.trim(found, np.ones(found["track"][-1] + 1, bool))
+        self._give_back(dropped)
+        if len(found):
+            found = self._link(found, self._population(found), longest_gap=4)
+            if self.given.step:
+                motion.update_motion(found, self.length, self.dimensions, self.given.step)
+            found["track"] += self.points["track"][-1] + 1 if len(self.points) else 0
+            self.points = records.join([self.points, found])
 
     def clear(self) -> None:
         """Put every track back into the residual."""
@@ -77,53 +81,55 @@ class Refiner:
         self.points = records.blank(0)
 
     def run(self, rounds: int, *, everything: bool = False) -> None:
-        """Refine until all tracks are settled, or for this many rounds."""
+        """Refine for this many rounds, or until next to no track is unsettled."""
         self.points["settled"] &= not everything
         for _ in range(rounds):
-            if self.points["settled"].all():
-                return
-            self._round()
+            if len(self.points) and np.mean(self._due()) > _STRAGGLERS:
+                self._round(mend=True)
 
-    def finish(self) -> np.ndarray:
-        """Smooth what is still unsettled without mending it again, and return the tracks."""
+    def finish(self) -> None:
+        """Smooth what is still unsettled, without mending it again."""
         if not self.points["settled"].all():
             self._round(mend=False)
-        return self.points
 
-    def _round(self, *, mend: bool = True) -> None:
+    def _due(self) -> np.ndarray:
+        return records.per_track(self.points, ~self.points["settled"]) > 0
+
+    def _round(self, *, mend: bool) -> None:
         points = self.points = tubes.extend(self.points, self.length)
         pairs = records.neighbours(points, _NEAR * self.psf)
         distance = records.gap(points, *pairs.T) / points["width"][pairs].max(axis=1, initial=0)
         touching = pairs[distance < _TOUCHING]
         points["crowded"] = False
         points["crowded"][touching[points["presence"][touching[:, ::-1]] > 0.2]] = True
-        tubes.choose_spacing(points)
-        self._smooth(pairs)
-
-        ends = records.is_first(points) | np.roll(records.is_first(points), -1)
-        ends &= (points["frame"] > 0) & (points["frame"] < self.length - 1)
-        points["settled"] &= ~ends | (points["presence"] < 0.1)
-        points["settled"] &= ~tubes.unresolved(points)
-        self.log_width = appearance.learn_width(points, self.log_width, self.given.psf)
-        population = self.population()
+        population = self._population(points)
+        self._smooth(pairs, population)
+        wanted = verdict.particles(
+            points, pairs, self.levels, self.psf, self.widest, self.threshold
+        )
         if mend:
+            self.log_width = appearance.learn_width(points, self.log_width, self.given.psf)
             motion.update_motion(points, self.length, self.dimensions, self.given.step)
-        wanted = self._judge(pairs)
-        if mend:
             touching = touching[wanted[points["track"][touching]].all(axis=1)]
-            swapped = identity.unswap(points, touching, population, self.dimensions)
-            self.points = points if swapped is None else swapped
-        self._rejoin(wanted, population if mend else None)
+            points = identity.unswap(points, touching, population, self.dimensions)
+        self.points, dropped = tubes.trim(points, wanted)
+        self._give_back(dropped)
+        if mend and len(self.points):
+            self.points = self._link(self.points, population, identity.LONGEST_GAP)
 
-    def _smooth(self, pairs: np.ndarray) -> None:
-        points, population = self.points, self.population()
+    def _link(self, points: np.ndarray, population: Population, longest_gap: int) -> np.ndarray:
+        if pairs := identity.links(points, population, self.dimensions, self.volume, longest_gap):
+            points, dropped = identity.joined(points, pairs)
+            self._give_back(dropped)
+        return points
+
+    def _smooth(self, pairs: np.ndarray, population: Population) -> None:
+        points, due = self.points, self._due()
         edges, track = records.bounds(points), points["track"]
-        due = records.per_track(points, ~points["settled"]) > 0
         colours = _colour(track[pairs[due[track[pairs]].all(axis=1)]], due)
         drawn, uniform = records.join([points]), self.rng.random(len(points))
         longest = int(np.diff(edges).max())
         scratch = [smoother.scratch(longest) for _ in range(thread_count())]
-        points["settled"] = True
         for colour in range(colours.max() + 1):
             chosen = np.flatnonzero(colours == colour)
             spans = np.stack([edges[chosen], edges[chosen + 1]], axis=1)
@@ -147,58 +153,6 @@ class Refiner:
 
     def _give_back(self, dropped: np.ndarray) -> None:
         self._redraw(dropped, records.blank(0), np.flatnonzero(dropped["presence"] > 0))
-
-    def _judge(self, pairs: np.ndarray) -> np.ndarray:
-        """Which tracks are particles, and not noise, clutter or the echo of another track."""
-        points = self.points
-        presence, strength = points["presence"], points["strength"]
-        evidence = points["evidence"][records.is_first(points)].astype(float)
-        weak, strong = np.concatenate([pairs, pairs[:, ::-1]]).T
-        distance = records.gap(points, weak, strong) / points["width"][strong]
-        halo = HALO * strength[strong] * np.exp(-0.5 * (distance / HALO_WIDTH) ** 2)
-        twin = (distance < _SAME) & (points["evidence"][weak] < points["evidence"][strong])
-        shadowed = np.zeros(len(points))
-        shadowed[weak[(twin | (strength[weak] < halo)) & (presence[strong] > 0.5)]] = 1
-        evidence *= np.maximum(1 - records.track_mean(points, shadowed, presence) / 0.7, 0)
-
-        height = records.track_mean(points, points["seen_strength"], presence)
-        # Flashes do not come in successive frames, and hot pixels are narrow and stay put.
-        seen = presence > 0.5
-        travel = _extent(points, seen) / self.psf
-        plausible = height > self.levels.least_height(travel)
-        in_a_row = seen & np.roll(seen, 1) & ~records.is_first(points)
-        plausible &= 3 * records.per_track(points, in_a_row) > records.per_track(points, seen)
-        log_width = records.track_mean(points, points["seen_width"], points["width_weight"])
-        plausible &= (travel > 1) | (log_width > math.log(_NARROWEST))
-        # A spot that is very wide, or nowhere in particular, is a bump in the background.
-        plausible &= log_width < math.log(self.widest)
-        blur = records.track_mean(points, points["x_var"] / self.psf**2, seen)
-        plausible &= blur < 0.8
-        # Where particles are known to be common, the next one needs less proof.
-        certain = np.sum(plausible & (evidence > self.threshold + 5))
-        wanted = plausible & (evidence > self.threshold - math.log1p(certain) * 1.2)
-        # A track that loses its neighbour has its light to reconsider.
-        points["settled"][strong[~wanted[points["track"][weak]] & (presence[weak] > 0.5)]] = False
-        return wanted
-
-    def _rejoin(self, wanted: np.ndarray, population: Population | None) -> None:
-        """Trim the tracks and, given the population, link those that continue one another."""
-        self.points, dropped = tubes.trim(self.points, wanted)
-        self._give_back(dropped)
-        if population is None or not len(self.points):
-            return
-        if pairs := identity.links(self.points, population, self.dimensions, self.volume):
-            self.points, dropped = identity.joined(self.points, pairs)
-            self._give_back(dropped)
-
-
-def _extent(points: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """How far each track ranges: the length of an even line with the same spread."""
-    spread = 0.0
-    for name in "yx":
-        centre = records.track_mean(points, points[name], seen)[points["track"]]
-        spread = spread + records.track_mean(points, (points[name] - centre) ** 2, seen)
-    return np.sqrt(12 * spread)
 
 
 def _colour(meetings: np.ndarray, due: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ track is filtered on its own small grid and taken out of the frame, so that it n
 odds nor attracts its neighbours.
 """
 
+import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from planted.core import lanes
 from planted.core.jit import bare_kernel
 from planted.core.lanes import LANES, load, ramp, store
+from planted.core.threads import slices, thread_map
 from planted.tracking import grid, points, spots
 from planted.tracking.filters import Blur
 from planted.tracking.grid import VISIBLE
@@ -70,10 +72,14 @@ class Odds:
         skew = max(target.skew, 1e-4)
         self.cost = float(np.sum(np.expm1(tilt * skew) - tilt * skew) / skew**2)
 
-    def update(self, plane: np.ndarray, known: np.ndarray) -> float:
-        """Take in one frame of residual, and return the highest odds."""
+    def update(self, plane: np.ndarray, *known: np.ndarray) -> float:
+        """Take in one frame of residual, from which the `known` spots are gone.
+
+        Return the highest odds.
+        """
         self.match(plane, self.matched)
-        _cast_halos(self.matched, self.width, known, self.work)
+        for spots_known in known:
+            _cast_halos(self.matched, self.width, spots_known, self.work)
         self.move(self.field, self.field)
         gain = self.target.strength / self.target.noise**2
         most = 0.6 * self.target.threshold
@@ -112,38 +118,67 @@ def advance(live: Live, odds: Odds, plane: np.ndarray, frame: int, known: np.nda
 
     `known` are spots in this frame that an earlier search took out. `odds` and `plane` change.
     """
-    kept = np.flatnonzero(live.ages[:, 1] < PATIENCE)
-    before, beliefs, ages = live.points.take(kept), live.beliefs[kept], live.ages[kept]
-    now = live.points.take(kept)
-    scratch = (odds.work, grid.scratch(), np.empty((2, 2, LANES, LANES), np.float32))
-    _follow(plane, odds.width, before, now, beliefs, ages, odds.target, scratch)
-    now["frame"] = frame
-    live = Live(now, beliefs, ages, live.started)
-    if odds.update(plane, points.join([now, known])) <= math.exp(odds.target.threshold):
+    if len(live.points):
+        live = _carry_on(live, odds, plane, frame)
+    if odds.update(plane, live.points, known) <= math.exp(odds.target.threshold):
         return live
     born = odds.harvest()
     born["frame"], born["track"] = frame, live.started + np.arange(len(born))
     first_beliefs = np.zeros((len(born), 2, LANES, LANES), np.float32)
     _settle_in(plane, odds.width, born, first_beliefs, odds.work)
-    return replace(
-        live,
-        points=points.join([now, born]),
-        beliefs=np.concatenate([beliefs, first_beliefs]),
-        ages=np.concatenate([ages, np.zeros((len(born), 2))]),
+    return Live(
+        points=points.join([live.points, born]),
+        beliefs=np.concatenate([live.beliefs, first_beliefs]),
+        ages=np.concatenate([live.ages, np.zeros((len(born), 2))]),
         started=live.started + len(born),
     )
 
 
+def _carry_on(live: Live, odds: Odds, plane: np.ndarray, frame: int) -> Live:
+    kept = np.flatnonzero(live.ages[:, 1] < PATIENCE)
+    before, beliefs, ages = live.points.take(kept), live.beliefs[kept], live.ages[kept]
+    now = live.points.take(kept)
+    now["frame"], now["crowded"] = frame, False
+    now["crowded"][points.neighbours(now, 5 * odds.target.width + 2 * odds.target.step)] = True
+    scratch = (odds.work, grid.scratch(), np.empty((2, 2, LANES, LANES), np.float32))
+    _follow(plane, odds.width, before, now, beliefs, ages, odds.target, scratch)
+    return Live(now, beliefs, ages, live.started)
+
+
 def search(residual: np.ndarray, width: int, target: Target, known: np.ndarray) -> np.ndarray:
-    """Find new tracks in a residual, and take them out of it."""
-    odds, live = Odds(residual.shape[1:], width, target), Live.none()
-    known = known.take(np.argsort(known["frame"], kind="stable"))
-    edges = np.searchsorted(known["frame"], np.arange(len(residual) + 1))
-    found = []
-    for frame, plane in enumerate(residual):
-        live = advance(live, odds, plane, frame, known[edges[frame] : edges[frame + 1]])
-        found.append(live.points)
+    """Find new tracks in a residual, and take them out of it.
+
+    A large movie is searched in pieces of time, side by side, so tracks break at the seams.
+    """
+    known = _with_preludes(known)
+    order = np.argsort(known["frame"], kind="stable")
+    edges = np.searchsorted(known["frame"][order], np.arange(len(residual) + 1))
+
+    def search_piece(frames: slice) -> np.ndarray:
+        odds, live = Odds(residual.shape[1:], width, target), Live.none()
+        found = []
+        for frame in range(frames.start, frames.stop):
+            here = known.take(order[edges[frame] : edges[frame + 1]])
+            live = advance(live, odds, residual[frame], frame, here)
+            found.append(live.points)
+        return points.join(found)
+
+    # A particle must be able to prove itself within one piece.
+    shortest = 100 if target.strength < 1.4 * target.noise else 50
+    pieces = min(len(residual) // shortest, residual.size // 2**23, 8)
+    found = thread_map(search_piece, slices(len(residual), max(pieces, 1)))
+    for earlier, later in itertools.pairwise(piece for piece in found if len(piece)):
+        later["track"] += earlier["track"].max() + 1
     return points.arrange(points.join(found))
+
+
+def _with_preludes(known: np.ndarray) -> np.ndarray:
+    """Add halos for the frames in which a search gathered its evidence, and took nothing out."""
+    starts = points.is_first(known) | (np.diff(known["frame"], prepend=0) > 1)
+    preludes = known.take(np.repeat(np.flatnonzero(starts & (known["evidence"] == 0)), 4))
+    preludes["frame"] -= np.arange(len(preludes), dtype=np.int32) % 4
+    preludes["strength"] /= HALO
+    return points.join([known, preludes])
 
 
 @bare_kernel
@@ -203,6 +238,7 @@ def _start(
         # A frame that tips the odds over is lucky, so it overstates the strength.
         point.strength = max(target.strength, matched[y, x] - 1.5 * target.noise)
         point.noise = target.noise
+        point.seen_strength, point.strength_weight = point.strength, 0.1 / target.noise**2
         # Clear as far as this spot alone could have made the odds grow.
         excess = math.log(2 * point.strength / target.strength)
         reach = 2 * target.width * math.sqrt(excess) + target.width + target.step
@@ -258,10 +294,12 @@ def _follow(
         point.noise = max(target.noise, point.strength / _CLEAREST)
         grid.predict(beliefs[index], before[index], point, nodes, tiles, beliefs[index])
         spots.draw(plane, width, point, -1.0, work)
-    # The first round sees its neighbours' predictions, and the second their answers.
+    # Tracks with neighbours first answer to their predictions, and then to their answers.
     for last in range(2):
         for index in range(len(now)):
             point = now[index]
+            if not (last or point.crowded):
+                continue
             spots.score_grid(plane, width, point, point, work, score, norm)
             spots.draw(plane, width, point, 1.0, work)
             grid.likelihood(score, norm, point, nodes, likelihood)

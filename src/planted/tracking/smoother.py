@@ -42,10 +42,44 @@ def smooth_tracks(
         fit_strength(track, population, scratch[3])
         evidence = _forward(residual, width, drawn[rows], track, population.most_gain, scratch)
         _backward(residual, width, drawn[rows], track, uniform[rows], scratch)
+        assumed = _mean_appearance(track)
         fit_strength(track, population, scratch[3])
         fit_width(track, population, scratch[3])
+        found = _mean_appearance(track)
+        steady = abs(found[0] / assumed[0] - 1) < 0.05 and abs(found[1] / assumed[1] - 1) < 0.03
         for t in range(len(track)):
             track[t].evidence = evidence
+        settled = steady and _well_placed(track, len(residual))
+        for t in range(len(track)):
+            track[t].settled = settled
+
+
+@bare_kernel
+def _mean_appearance(track: np.ndarray) -> tuple[float, float]:
+    clarity = width = 1e-9
+    for t in range(len(track)):
+        clarity += track[t].presence * track[t].strength / track[t].noise
+        width += track[t].presence * track[t].width
+    return clarity, width
+
+
+@bare_kernel
+def _well_placed(track: np.ndarray, length: int) -> bool:
+    """Did the grids reach past the track's ends, hold it, and resolve nearly all of it?"""
+    first, last = track[0], track[len(track) - 1]
+    if (first.presence > 0.1 and first.frame > 0) or (
+        last.presence > 0.1 and last.frame < length - 1
+    ):
+        return False
+    coarse = 0
+    for t in range(len(track)):
+        point = track[t]
+        if point.presence > 0.95:
+            if grid.shift(point) > 4.5 * point.spacing:
+                return False
+            ratio = point.spacing / grid.posterior_width(point)
+            coarse += (ratio > 1.9) + len(track) * (ratio > 4)
+    return coarse <= 0.03 * len(track)
 
 
 @bare_kernel
@@ -63,7 +97,7 @@ def _forward(
     evidence = best = 0.0
     for t in range(len(track)):
         point, belief, scores = track[t], kept[t, _FILTERED], kept[t, _SCORES]
-        point.grid_y, point.grid_x = point.y, point.x
+        grid.place(point)
         if t:
             grid.predict(kept[t - 1, _FILTERED], track[t - 1], point, nodes, tiles, belief)
         else:

@@ -39,7 +39,8 @@ def track_stretches(raw: Any, given: Given, rng: np.random.Generator) -> list[Bl
         points["frame"] += read.start
         if read != owned and len(points):
             inside = (points["frame"] >= owned.start) & (points["frame"] < owned.stop)
-            points = tubes.trim(records.select(points, inside), np.ones(len(points), bool))[0]
+            points = records.arrange(records.select(points, inside))
+            points = tubes.trim(points, np.ones(len(points), bool))[0]
         if len(points):
             hint = block.learned
             names = named + np.arange(points["track"][-1] + 1)
@@ -56,9 +57,8 @@ def _carry_names(
     earlier: np.ndarray, block: Block, names: np.ndarray, raw: Any, volume: int
 ) -> None:
     """Give the tracks that continue earlier ones those tracks' names."""
-    old_names = earlier["track"][records.is_first(earlier)]
-    both = records.join([earlier, block.points])
-    both["track"][: len(earlier)] = np.cumsum(records.is_first(earlier)) - 1
+    old_names = np.unique(earlier["track"])
+    both = records.join([records.arrange(earlier), block.points])
     both["track"][len(earlier) :] += len(old_names)
     assert block.population is not None
     for one, other in identity.links(both, block.population, 1 + (raw.shape[1] > 1), volume):

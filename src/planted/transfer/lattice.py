@@ -1,12 +1,15 @@
 """The vectorised pieces of one transfer step, for use inside other kernels.
 
 They work on flat arrays with a margin of zeros, so that each is one long loop without
-branches. Indices are unsigned, because Numba's check for negative ones stops vectorisation.
+branches.
 """
+
+from typing import Any
 
 import numpy as np
 
 from planted.core.jit import bare_kernel, kernel
+from planted.core.lanes import LANES, if_below, load, store
 from planted.core.vector import exp, maximum
 
 
@@ -18,57 +21,83 @@ def convolve(
 
     The number of taps is odd, and `source` must extend that far on both sides.
     """
-    radius = taps.size // 2
-    size, gap = np.uint64(out.size), np.uint64(stride)
-    first = np.uint64(start + radius * stride)
-    # Several taps to a pass, since the loads and stores of `out` are what takes the time.
-    if radius % 2:
-        a, b, c = taps[0], taps[1], taps[2]
+    first, size = start + taps.size // 2 * stride, out.size
+    done = size - size % (4 * LANES)
+    # Four sums at a time, so that no addition waits for the one before.
+    for i in range(0, done, 4 * LANES):
+        at = first + i
+        a, b, c, d = _four(source, at, taps[0])
+        for tap in range(1, taps.size):
+            at -= stride
+            e, f, g, h = _four(source, at, taps[np.uint64(tap)])
+            a, b, c, d = a + e, b + f, c + g, d + h
+        store(out, (i,), a)
+        store(out, (i + LANES,), b)
+        store(out, (i + 2 * LANES,), c)
+        store(out, (i + 3 * LANES,), d)
+    if size < LANES:
         for i in range(size):
-            at = first + i
-            out[i] = a * source[at] + b * source[at - gap] + c * source[at - gap - gap]
-    else:
-        a = taps[0]
-        for i in range(size):
-            out[i] = a * source[first + i]
-    for tap in range(3 if radius % 2 else 1, taps.size, 4):
-        a, b, c, d = taps[tap], taps[tap + 1], taps[tap + 2], taps[tap + 3]
-        p = first - np.uint64(tap) * gap
-        q, r, s = p - gap, p - gap - gap, p - gap - gap - gap
-        for i in range(size):
-            out[i] += a * source[p + i] + b * source[q + i] + c * source[r + i] + d * source[s + i]
+            out[i] = 0
+            for tap in range(taps.size):
+                out[i] += taps[tap] * source[first + i - tap * stride]
+        return
+    for left in range(done, size, LANES):
+        i = min(left, size - LANES)  # The last vector overlaps the one before.
+        a = load(source, (first + i,)) * taps[0]
+        for tap in range(1, taps.size):
+            a += load(source, (first + i - tap * stride,)) * taps[tap]
+        store(out, (i,), a)
+
+
+@bare_kernel
+def _four(source: np.ndarray, at: int, weight: float) -> tuple[Any, Any, Any, Any]:
+    a, b = load(source, (at,)), load(source, (at + LANES,))
+    c, d = load(source, (at + 2 * LANES,)), load(source, (at + 3 * LANES,))
+    return a * weight, b * weight, c * weight, d * weight
 
 
 @kernel
 def workspace(plane: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
     """The scratch array that `blur` needs for fields shaped like `plane`."""
-    height, width = plane.shape
-    return np.zeros((height + down.size, width + across.size - 1), plane.dtype)
+    width = max(plane.shape[1] + across.size - 1, down.size)
+    return np.zeros((down.size + 2, width), plane.dtype)
 
 
 @bare_kernel
 def blur(
     field: np.ndarray, down: np.ndarray, across: np.ndarray, work: np.ndarray, out: np.ndarray
 ) -> None:
-    """Convolve a flattened plane along both axes. NaN and all beyond the edge count as zero.
+    """Convolve a plane along both axes. NaN and all beyond the edge count as zero.
 
-    `out` may be `field` itself.
+    Only the last few rows are kept, in a ring that stays in cache, so `out` may be `field` itself.
     """
-    width = work.shape[1] - across.size + 1
-    height = field.size // width
+    height, width = field.shape
     margin, rim = across.size // 2, down.size // 2
-    line, rows = work[0], work[1:].reshape(-1)
+    line, turned, ring = work[0], work[1, : down.size], work[2:].reshape(-1)
     inside, zero = line[margin : margin + width], work.dtype.type(0)
-    for y in range(height):
-        source = field[y * width : (y + 1) * width]
-        for x in range(width):
-            inside[x] = source[x] if source[x] == source[x] else zero
-        convolve(line, margin, 1, across, (rows[rim * width :] if rim else out)[y * width :][:width])
-        if rim and y >= rim:  # Finish each row as soon as possible, while its sources are cached.
-            convolve(rows, y * width, width, down, out[(y - rim) * width :][:width])
-    if rim:
-        done = max(height - rim, 0)
-        convolve(rows, (done + rim) * width, width, down, out[done * width :])
+    for y in range(-rim, height + rim):
+        slot = y % down.size
+        target = ring[slot * width : (slot + 1) * width] if rim else out[y]
+        if 0 <= y < height:
+            _copy_present(field[y], inside)
+            convolve(line, margin, 1, across, target)
+        else:
+            for x in range(width):
+                target[x] = zero
+        if rim and y >= rim:
+            for tap in range(down.size):
+                turned[tap - slot - 1] = down[tap]
+            convolve(ring, rim * width, width, turned, out[y - rim])
+
+
+@bare_kernel
+def _copy_present(source: np.ndarray, out: np.ndarray) -> None:
+    whole = source.size - source.size % LANES
+    for x in range(0, whole, LANES):
+        value = load(source, (x,))
+        store(out, (x,), if_below(value, np.inf, value, 0))
+    for x in range(whole, source.size):
+        out[x] = source[x] if source[x] < np.inf else 0
 
 
 @kernel

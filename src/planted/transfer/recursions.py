@@ -16,11 +16,11 @@ def filter_forward(
 ) -> float:
     """Write p(x_t | frames up to t) to ``out[t % len(out)]``; return the log evidence."""
     work = workspace(log_likelihood[0], down, across)
-    predicted = initial.copy().reshape(-1)
+    predicted = initial.copy()
     total = 0.0
     for t in range(len(log_likelihood)):
-        posterior = out[t % len(out)].reshape(-1)
-        total += weigh(predicted, log_likelihood[t].reshape(-1), posterior)
+        posterior = out[t % len(out)]
+        total += weigh(predicted.reshape(-1), log_likelihood[t].reshape(-1), posterior.reshape(-1))
         blur(posterior, down, across, work, predicted)
     return total
 
@@ -34,14 +34,15 @@ def smooth_backward(probability: np.ndarray, down: np.ndarray, across: np.ndarra
     """
     work = workspace(probability[0], down, across)
     up, back = down[::-1].copy(), across[::-1].copy()
-    ratio = np.empty(probability[0].size, probability.dtype)
+    plane = np.empty(probability.shape[1:], probability.dtype)
+    ratio = plane.reshape(-1)
     zero = probability.dtype.type(0)
     for t in range(len(probability) - 2, -1, -1):
         now, later = probability[t].reshape(-1), probability[t + 1].reshape(-1)
-        blur(now, down, across, work, ratio)
+        blur(probability[t], down, across, work, plane)
         for i in range(ratio.size):
             ratio[i] = later[i] / ratio[i] if later[i] > zero else zero
-        blur(ratio, up, back, work, ratio)
+        blur(plane, up, back, work, plane)
         for i in range(ratio.size):
             now[i] *= ratio[i]
 

@@ -1,0 +1,185 @@
+"""How well `planted.track` does with nothing given but the frames.
+
+Run ``python benchmarks/tracking_accuracy.py [PART ...]``; the parts are the functions in `PARTS`.
+`real` needs ``PLANTED_DATA``. `peers` needs trackpy, and `kymographs` compares with
+lumicks.pylake where that is installed. The peers get the best of several settings, chosen with
+the truth.
+"""
+
+import importlib.util
+import itertools
+import os
+import sys
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+import planted
+from planted.tracking import score, simulate
+from planted.tracking.artefacts import Artefact
+
+FIRST_SEED = 1000
+ARTEFACTS = get_args(Artefact)
+KYMOGRAPH = {"kymograph": True, "size": 256, "length": 1000, "particles": 5, "transient": 0}
+KYMOGRAPH |= {"snr": 1.5, "speed": 0.25, "step": 0.2}
+
+
+def scenes(count, **options):
+    return (simulate(rng=FIRST_SEED + seed, **options) for seed in range(count))
+
+
+def show(label, rows):
+    means = pd.DataFrame(rows).astype(float).mean()
+    print(
+        f"{label:34}", "  ".join(f"{name} {value:.3f}" for name, value in means.items()), flush=True
+    )
+
+
+def measure(label, count=8, tolerance=2.0, **options):
+    rows = []
+    for scene in scenes(count, **options):
+        tracks = planted.track(scene.frames)
+        rows.append(score(tracks.table, scene.table, tolerance=tolerance))
+        if tracks.summary["found"] and not (options.get("speed") or options.get("drift")):
+            rows[-1]["diffusion/truth"] = tracks.summary["diffusion"] / (
+                scene.settings["step"] ** 2 / 2
+            )
+    show(label, rows)
+
+
+def crowds():
+    for psf, snr in itertools.product([1.5, 1, 3], [0.7, 1, 4, 30]):
+        scale = psf / 1.5
+        options = {"snr": snr / scale, "psf": psf, "step": 0.7 * scale, "size": round(128 * scale)}
+        measure(f"psf {psf}, SNR x psf/1.5 = {snr}", 8 if psf == 1.5 else 5, 2 * scale, **options)
+
+
+def lone():
+    measure("one particle, SNR 0.7", 20, snr=0.7, particles=1, length=200, step=1.0)
+    for snr in 0.7, 1, 2, 4, 30:
+        measure(f"three particles, SNR {snr}", snr=snr, particles=3, size=96, transient=0)
+
+
+def empty():
+    kinds = {"white": {}, "0.5 photons": {"photons": 0.5}, "kymograph": KYMOGRAPH}
+    kinds |= {name: {"artefacts": (name,)} for name in ARTEFACTS}
+    for name, options in (kinds | {"all artefacts": {"artefacts": ARTEFACTS}}).items():
+        movies = scenes(20, **options | {"particles": 0})
+        found = sum(planted.track(scene.frames).summary["found"] for scene in movies)
+        print(f"empty, {name:27} {found} of 20 yield a track", flush=True)
+
+
+def instruments():
+    measure("all artefacts, SNR 1", artefacts=ARTEFACTS)
+    measure("0.5 photons, peak 1 photon", photons=0.5, snr=0.5**-0.5)
+    measure("blinking, SNR 2", snr=2, longest_gap=10)
+    measure("bleaching from SNR 3 to 0.7", snr=3, bleaching=1.5)
+    measure("drift of 0.5 px/frame, SNR 1", drift=0.5)
+    measure("directed up to 1 px/frame, SNR 2", snr=2, speed=1, step=0.3)
+
+
+def motion():
+    """Diffusion, its intervals, and the displacement against that of the planted paths."""
+    for label, options in ("free", {}), ("confined", {"tether": 1.5}), ("free", {"snr": 1}):
+        rows, options = [], {"snr": 4} | options
+        for scene in scenes(20, **options):
+            tracks = planted.track(scene.frames)
+            paths = scene.table.groupby("particle")[["y", "x"]]
+            planted_msd = [(paths.diff(lag) ** 2).mean().sum() for lag in range(1, 11)]
+            each, (low, high) = tracks.per_particle, tracks.summary["diffusion_interval"]
+            truth = 0.7**2 / 2
+            rows.append(
+                {
+                    "diffusion/truth": tracks.summary["diffusion"] / truth,
+                    "covered": low <= truth <= high,
+                    "each covered": (
+                        (each["diffusion_low"] <= truth) & (truth <= each["diffusion_high"])
+                    ).mean(),
+                    "worst msd error": np.abs(tracks.msd["msd"][:10] / planted_msd - 1).max(),
+                    "near whole pixels": np.mean(
+                        np.abs((tracks.table["x"] + 0.5) % 1 - 0.5) < 0.25
+                    ),
+                }
+            )
+        show(f"{label}, SNR {options['snr']}", rows)
+
+
+def best_of_trackpy(frames, truth, measure_name):
+    import trackpy
+
+    trackpy.quiet()
+    frames = frames - np.median(frames)
+    scores = []
+    for smoothing, percentile in itertools.product([1, 1.5], [64, 90, 97]):
+        spots = trackpy.batch(frames, 9, noise_size=smoothing, percentile=percentile, processes=1)
+        for keep, reach in itertools.product([1.0, 1.5, 2.5], [3, 5]):
+            brightest = spots.nlargest(int(keep * max(len(truth), 20 * len(frames))), "mass")
+            linked = trackpy.link(brightest, reach, memory=3, adaptive_stop=1)
+            scores.append(score(trackpy.filter_stubs(linked, 10).reset_index(drop=True), truth))
+    return max(scores, key=lambda scores: scores[measure_name])
+
+
+def peers():
+    for snr in 0.7, 1, 4:
+        rows = [best_of_trackpy(s.frames, s.table, "idf1") for s in scenes(2, snr=snr)]
+        show(f"trackpy, SNR {snr}", rows)
+
+
+def real():
+    folder = Path(os.environ["PLANTED_DATA"], "tracking")
+    frames = planted.read_movie(folder / "bulk_water_crop.tif").frames[:200, 64:192, 64:192]
+    reference = pd.read_csv(folder / "bulk_water_reference.csv")
+    for sd, count in (0, 1), (8, 8), (32, 8):
+        noises = (np.random.default_rng(FIRST_SEED + seed) for seed in range(count))
+        tables = [
+            planted.track(frames + noise.normal(0, sd, frames.shape)).table for noise in noises
+        ]
+        shares = [score(table, reference)["followed"] for table in tables]
+        print(
+            f"real movie, added sd {sd:<13} followed {np.mean(shares):.3f}, least {min(shares):.3f}"
+        )
+
+
+def best_of_pylake(scene):
+    from lumicks import pylake
+    from lumicks.pylake.kymo import _kymo_from_array
+
+    # It wants photon counts, a line in each column.
+    counts = np.clip(np.rint(10 * scene.frames.T + 50), 0, None)
+    kymograph = _kymo_from_array(counts, "r", line_time_seconds=1.0, pixel_size_um=1.0)
+    scores = []
+    for threshold, width, sigma in itertools.product([58, 61, 64], [5, 7], [0.7, 1.5]):
+        lines = pylake.track_greedy(
+            kymograph,
+            "red",
+            track_width=width,
+            pixel_threshold=threshold,
+            window=10,
+            sigma=sigma,
+            filter_width=1.5,
+            bias_correction=False,
+        )
+        parts = []
+        for name, line in enumerate(pylake.filter_tracks(lines, 15)):
+            whole = line.interpolate()
+            parts.append(
+                pd.DataFrame({"frame": whole.time_idx, "x": whole.position, "particle": name})
+            )
+        if parts:
+            scores.append(score(pd.concat(parts, ignore_index=True), scene.table))
+    return max(scores, key=lambda scores: scores["idf1"])
+
+
+def kymographs():
+    measure("five crossing lines, SNR 1.5", 20, **KYMOGRAPH)
+    if importlib.util.find_spec("lumicks"):
+        show("pylake track_greedy", [best_of_pylake(scene) for scene in scenes(4, **KYMOGRAPH)])
+
+
+PARTS = {f.__name__: f for f in (crowds, lone, empty, instruments, motion, real, kymographs, peers)}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
