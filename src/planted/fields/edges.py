@@ -57,11 +57,8 @@ def adapt(
     for _ in range(_ROUNDS):
         roughness = grid.bridge(_energy(grid, whitened) / expected, known) + _CALMEST
         whitened = EdgeFilter(wiener, roughness).solve(source, tolerance, whitened)
-    # Where an edge lies, and what texture the noise hides, is itself uncertain.
-    return EdgeFilter(wiener, np.maximum(grid.smooth(roughness, 1.5), 0) + HID), whitened
-
-
-HID = 0.15
+    # Where an edge lies is itself uncertain.
+    return EdgeFilter(wiener, np.maximum(grid.smooth(roughness, 1.5), _CALMEST)), whitened
 
 
 def _energy(grid: Grid, whitened: np.ndarray) -> np.ndarray:

@@ -5,10 +5,13 @@ modes have variance P(k) has the pixel variance mean(P), and white noise has P =
 """
 
 import math
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
 from scipy import fft
+
+from planted.core.threads import Item, Output, thread_map
 
 
 class Grid:
@@ -23,6 +26,10 @@ class Grid:
         self.padded = tuple(2 * fft.next_fast_len(half, real=True) for half in halves)
         self.size = math.prod(self.padded)
         self.inside = tuple(slice(length) for length in shape)
+
+    def map(self, solve: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
+        """Do independent solves. On a small grid, threads would only wait for each other."""
+        return thread_map(solve, items) if self.size > 50_000 else list(map(solve, items))
 
     def modes(self, field: np.ndarray) -> np.ndarray:
         """The Fourier modes of a padded field; half of them, since the rest mirror these."""

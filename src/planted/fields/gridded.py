@@ -8,7 +8,6 @@ import pandas as pd
 
 from planted.core import progress
 from planted.core.errors import PlantedError
-from planted.core.threads import thread_map
 from planted.fields import detection, edges, outliers, scaling, uncertainty, white
 from planted.fields.estimate import Estimate, Problem
 from planted.fields.grid import Grid
@@ -50,8 +49,12 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
             )
     if structured or (problem.spectrum is not None and (units.scale or noise is not None)):
         units.scale = units.scale or float(weights.max() ** -0.5)
-        units = _choose_units(problem, data, weights, units)
-        estimate = _filter(problem, instrument, units, data, weights, rng)
+        chosen = _choose_units(problem, data, weights, units)
+        filtered = _filter(problem, instrument, chosen, data, weights, rng)
+        if filtered is None and problem.model == "lognormal":
+            raise PlantedError("A log-normal field could not be fitted. Leave out model.")
+        estimate = filtered or _filter(problem, instrument, units, data, weights, rng)
+        assert estimate is not None
         estimate.outliers = lone
     else:
         estimate = _nothing(problem, instrument, units, lone, rng)
@@ -113,7 +116,8 @@ def _filter(
     data: np.ndarray,
     weights: np.ndarray,
     rng: np.random.Generator,
-) -> Estimate:
+) -> Estimate | None:
+    """None if a log-normal model turns out not to fit."""
     grid = instrument.grid
     scaled = instrument.hold((weights > 0) * (data - units.baseline) / units.scale)
     if problem.noise is not None:
@@ -134,14 +138,21 @@ def _filter(
             power=power,
         )
         learner.run()
-        learner.filter(_TOLERANCE)
         return learner
 
     learner = learn(with_link=not weak)
     if weak and not (weak := _is_weak(units, scaled, learner.wiener.weights)):
         learner = learn(with_link=True)
+    lognormal = isinstance(units.link, Exponential)
+    if learner.failed:
+        return None
     with progress.stage("Drawing error bars"):
-        return _posterior(problem, learner, units, rng, first_order=weak)
+        learner.filter(_TOLERANCE)
+        estimate = _posterior(problem, learner, units, rng, first_order=weak)
+    if lognormal and problem.model is None and instrument.mixes:
+        fits = learner.settled and np.nanmean(estimate.residual[weights > 0] ** 2) < 1.5
+        return estimate if fits else None
+    return estimate
 
 
 def _is_weak(units: scaling.Scaling, scaled: np.ndarray, weights: np.ndarray | None) -> bool:
@@ -178,10 +189,10 @@ def _posterior(
 
     count = int(np.clip(80_000 // grid.size, 2, 100)) + (instrument.operator is not None) * 12
     seeds = rng.spawn(max(count + count % 2 - len(errors), len(errors) % 2))
-    errors = errors + thread_map(lambda seed: wiener.error(wiener.probe(seed), _TOLERANCE), seeds)
+    errors = errors + grid.map(lambda seed: wiener.error(wiener.probe(seed), _TOLERANCE), seeds)
     fields = [wiener.field(error) for error in errors]
     # These are drawn afresh, so that asking for samples does not change the error bars.
-    draws = thread_map(
+    draws = grid.map(
         lambda seed: wiener.field(wiener.error(wiener.probe(seed), _TOLERANCE)),
         rng.spawn(problem.samples),
     )
@@ -190,10 +201,14 @@ def _posterior(
         assert isinstance(units.link, Quadratic)
         expansion = _expand(learner, units.link.strength, variance, errors)
         mean, evidence = expansion.mean(), evidence + expansion.log_partition_shift()
-        fields, draws = thread_map(expansion.sample, fields), thread_map(expansion.sample, draws)
+        fields, draws = grid.map(expansion.sample, fields), grid.map(expansion.sample, draws)
         variance = uncertainty.calibrated_variance(grid, rough, fields)
         fitted = instrument.view(units.link.line(mean, variance).value)
 
+    if model == "lognormal" and not instrument.mixes:
+        mean, sharper = learner.sharpen(mean, variance)
+        draws, variance = [draw * np.sqrt(sharper / variance) for draw in draws], sharper
+        fitted = np.expm1(mean + variance / 2)
     mean, variance = mean[grid.inside], variance[grid.inside]
     draws = [mean + draw[grid.inside] for draw in draws]
     if isinstance(units.link, Quadratic) and not first_order:

@@ -14,18 +14,18 @@ import numpy as np
 from scipy import ndimage
 
 from planted.core import progress
-from planted.core.threads import thread_map
 from planted.fields import uncertainty
 from planted.fields.instrument import Instrument
-from planted.fields.links import Line, Link, Quadratic
+from planted.fields.links import Exponential, Line, Link, Quadratic
 from planted.fields.spectrum import Periodogram, Spectrum
-from planted.fields.wiener import Filter, Probe
+from planted.fields.wiener import MOST_ITERATIONS, Filter, Probe
 
 QUIETEST = 1e-3
 """The smallest noise that is told from none, as a share of the data's sd."""
 _ROUGH_TOLERANCE = 3e-3
 _LOUD_START = 0.02
 _HARD = 60
+_WIDEST_WEIGHTS = 100
 
 
 class Learner:
@@ -52,7 +52,7 @@ class Learner:
         self.spectrum = Spectrum(self.grid)
         self.lines = np.zeros_like(self.grid.wavenumber)
         self.noise = 1.0
-        self.settled = False
+        self.settled = self.failed = False
         self.line: Line | None = None
         self.target = data
         self.pull: np.ndarray | float = 0.0
@@ -70,24 +70,14 @@ class Learner:
         with progress.stage("Learning the spectrum") as advance:
             for done in range(25 if self.link is None else 40):
                 self.filter(_ROUGH_TOLERANCE)
-                wiener_effort = self.wiener.effort
                 pace = 1 / (1 + max(done - 6, 0) / 4)
                 moved = 0.0 if fixed else self._refit(pace)
                 moved += 0.0 if self.link is None else self._straighten(pace)
+                if isinstance(self.link, Exponential) and self._has_run_away():
+                    self.failed = True
+                    return
                 self._rebuild()
                 advance()
-                if DEBUG:
-                    print(
-                        done,
-                        round(moved, 1),
-                        round(self.wiener.measured_modes),
-                        self.noise**0.5,
-                        self.link,
-                        np.count_nonzero(self.lines),
-                        self.spectrum._bend_scale,
-                        self.wiener.effort,
-                        wiener_effort,
-                    )
                 if moved < 4 + 0.004 * self.wiener.measured_modes:
                     self.settled = True
                     return
@@ -102,8 +92,19 @@ class Learner:
                 return wiener.solve(source, tolerance, self.whitened)
             return wiener.error(self.probes[index], tolerance, self.errors[index])
 
-        self.whitened, *errors = thread_map(solve, range(-1, len(self.probes)))
+        self.whitened, *errors = self.grid.map(solve, range(-1, len(self.probes)))
         self.errors = list(errors)
+
+    def sharpen(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give each pixel the weight that its own datum was denied for the solver's sake."""
+        assert self.link is not None
+        line = self.link.line(mean, variance)
+        denied = np.maximum(self.precision / self.noise - self.wiener.weights, 0)
+        sharper = 1 / (1 / variance + denied * line.slope**2)
+        # The share of the way to the datum that this moves the value.
+        value = line.value + (1 - sharper / variance) * (self.data - line.value)
+        moved = self.link.invert(value) - self.link.invert(line.value)
+        return mean + np.clip(moved, -1, 1) + (variance - sharper) / 2, sharper
 
     def simulated_misfit(self) -> float:
         """The mean squared residual, in noise variances, that the model itself would leave."""
@@ -142,11 +143,14 @@ class Learner:
         self.wiener = wiener = Filter(instrument, self._power(), self.precision / self.noise)
         if instrument.operator is None:
             sharp = modes if instrument.blur is None else modes * instrument.blur.conj()
+            if self.link is not None:
+                # Sharpening before the link is undone would overshoot.
+                sharp = modes * instrument.transfer
             self.whitened = sharp * wiener.amplitude / (wiener.seen + self.noise * unit)
         if self.link is not None:
             self.variance = np.zeros(self.grid.padded, self.grid.dtype)
             self.mean = self.variance if self.whitened is None else wiener.field(self.whitened)
-            self.errors = []
+            self.mean, self.errors = self.link.anchor(self.mean), []
             self._rebuild()
 
     def _fit_plain(self, squares: np.ndarray, share: float, noise: float) -> float:
@@ -154,7 +158,10 @@ class Learner:
         power = spectrum.mean(squares) / share
         # Bridging distorts the periodogram, so no cell of it counts as very precise.
         trusted = 1 / (1 / (share * spectrum.modes) + 1 / 30)
-        self.periodogram = Periodogram(power, trusted, self.transfer)
+        # The logarithm of a blurred image is not the blurred logarithm, so it is not sharpened.
+        plain = isinstance(self.link, Exponential)
+        transfer = np.ones_like(self.transfer) if plain else self.transfer
+        self.periodogram = Periodogram(power, trusted, transfer)
         if self.learn_noise:
             # The noise starts as high as it can be, or the spectrum may swallow it for good.
             shortest = spectrum.wavenumber >= np.quantile(spectrum.wavenumber, 0.75)
@@ -162,6 +169,11 @@ class Learner:
         spectrum.start(self.periodogram, noise)
         spectrum.fit(self.periodogram, noise, learn_noise=False, steps=8)
         return noise
+
+    def _has_run_away(self) -> bool:
+        """Point sources behind a blur ask for more than any log-normal field can give."""
+        vague = not np.median(self.variance[self.grid.inside]) < 2
+        return vague or (self.wiener.effort >= MOST_ITERATIONS / 2 and self.instrument.mixes)
 
     def _power(self) -> np.ndarray:
         power = self.spectrum.power() + self.lines if self.given is None else self.given.copy()
@@ -179,6 +191,11 @@ class Learner:
             if not self.instrument.mixes:
                 # What the straight line leaves out acts as further noise.
                 weights = weights / (1 + weights * (curvature * self.variance) ** 2 / 2)
+            if isinstance(self.link, Exponential):
+                # Bright spots are known so well, in proportion, that the solver would crawl.
+                bright = self.instrument.view(slope) ** 2
+                most = _WIDEST_WEIGHTS * float(np.median((weights * bright)[weights > 0]))
+                weights = np.minimum(weights, most / np.maximum(bright, 1e-12))
         self.wiener = new = Filter(self.instrument, self._power(), weights, slope)
         carry = np.sqrt(new.uniform(new.typical) / old.uniform(new.typical))
         self.whitened = None if self.whitened is None else self.whitened * carry
@@ -252,7 +269,7 @@ class Learner:
         fields = [wiener.field(error) for error in self.errors]
         variance = uncertainty.levelled(grid, uncertainty.rough_variance(wiener), fields)
         leverage = uncertainty.leverage(wiener, variance, self.errors)
-        step = np.clip(mean - self.mean, -1, 1)
+        step = np.clip(self.link.anchor(mean) - self.mean, -0.7, 0.7)
         moved = 0.2 * wiener.measured_modes * float(np.mean((step**2 / variance)[grid.inside]))
         if isinstance(self.link, Quadratic) and self.link.learned:
             moved += self._bend(self.link, mean, variance, leverage, pace)
@@ -280,9 +297,6 @@ class Learner:
         step = float(np.clip(pace * slope / information, -0.1, 0.1))
         link.strength, old = float(np.clip(link.strength + step, *link.limits)), link.strength
         return 20 * information * (link.strength - old) ** 2
-
-
-DEBUG = False
 
 
 def _even(probe: Probe) -> Probe:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 _LARGEST_EXPONENT = 14
+_LEAST_SLOPE = 0.1
 
 
 class Line(NamedTuple):
@@ -56,6 +57,11 @@ class Quadratic:
         """The root nearest zero, kept short of the fold where the slope vanishes."""
         return 2 * value / (1 + np.sqrt(np.maximum(1 + 4 * self.strength * value, 0.1)))
 
+    def anchor(self, mean: np.ndarray) -> np.ndarray:
+        """Where to straighten f: short of the fold, or whole regions would slip across it."""
+        shortfall = np.minimum(1 + 2 * self.strength * mean - _LEAST_SLOPE, 0)
+        return mean - shortfall / (2 * self.strength or 1.0)
+
     def other_branch(self, mean: np.ndarray, variance: np.ndarray) -> OtherBranch:
         """Beyond the fold a second value of t gives the same data, and only the prior can choose.
 
@@ -67,6 +73,8 @@ class Quadratic:
         jump = 2 * (fold - mean)
         spread = float(np.mean(mean**2 + variance))
         chance = special.expit((mean**2 - (mean + jump) ** 2) / (2 * spread))
+        # Deep in a gap, or past the fold, the Gaussian already reaches to the other side.
+        chance *= np.maximum(1 - variance / spread, 0) * (1 + 2 * self.strength * mean > 0)
         regions, count = ndimage.label(chance > 0.003)
         touches = np.zeros(count + 1, bool)
         touches[regions[np.abs(jump) / 2 < 2 * np.sqrt(variance)]] = True
@@ -84,7 +92,11 @@ class Exponential:
 
     def invert(self, value: np.ndarray) -> np.ndarray:
         """The logarithm, kept away from its pole."""
-        return np.log1p(np.maximum(value, -0.9))
+        return np.log1p(np.maximum(value, -0.999))
+
+    def anchor(self, mean: np.ndarray) -> np.ndarray:
+        """Where to straighten f."""
+        return mean
 
 
 Link = Quadratic | Exponential

@@ -10,7 +10,6 @@ import numpy as np
 
 from planted.core.errors import check_positive
 from planted.core.randomness import Seed, generator
-from planted.core.threads import thread_map
 from planted.fields import inputs, simulation
 from planted.fields.grid import Grid
 from planted.fields.instrument import Instrument
@@ -40,7 +39,7 @@ def limit(
     Examples
     --------
     >>> round(limit(noise=0.3, masked=0)["rmse"], 2)
-    0.11
+    0.1
     """
     shape, random = inputs.checked_shape(shape), generator(rng)
     check_positive("noise", noise)
@@ -51,7 +50,7 @@ def limit(
     weight = max(noise, 1e-4) ** -2
     wiener = Filter(Instrument(grid, kernel), power, grid.embed(~hidden * weight))
     seeds = random.spawn(int(np.clip(1_000_000 // grid.size, 2, 400)))
-    errors = thread_map(lambda seed: wiener.field(wiener.error(wiener.probe(seed), 1e-4)), seeds)
+    errors = grid.map(lambda seed: wiener.field(wiener.error(wiener.probe(seed), 1e-4)), seeds)
     variance = np.mean(np.square(errors), axis=0)[grid.inside]
     resolved = grid.wavenumber[(wiener.seen * weight > 1) & (grid.wavenumber > 0)]
 

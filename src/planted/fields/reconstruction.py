@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from planted.core.errors import PlantedError, check_count
 from planted.core.randomness import Seed, generator
@@ -138,6 +139,11 @@ def reconstruct(
     return Reconstruction.assemble(estimate, values, where, wanted, source, settings)
 
 
+def _one_blas_thread() -> threadpool_limits:
+    """The matrices are small, and the cores are better spent on independent solves."""
+    return threadpool_limits(1, "blas")
+
+
 def _setting(value: Any) -> Any:
     return value if value is None or isinstance(value, numbers.Real) else "given"
 
@@ -177,7 +183,8 @@ def _on_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
     from planted.fields.gridded import reconstruct_grid
 
     _check_enough(problem.values)
-    return reconstruct_grid(problem, rng)
+    with _one_blas_thread():
+        return reconstruct_grid(problem, rng)
 
 
 def _at_points(
@@ -207,11 +214,13 @@ def _at_points(
         from planted.fields.series import reconstruct_series
 
         times = None if targets is None else targets[:, 0]
-        estimate = reconstruct_series(problem, places[:, 0], times, rng)
+        with _one_blas_thread():
+            estimate = reconstruct_series(problem, places[:, 0], times, rng)
     else:
         from planted.fields.scattered import reconstruct_scattered
 
-        estimate = reconstruct_scattered(problem, places, targets, rng)
+        with _one_blas_thread():
+            estimate = reconstruct_scattered(problem, places, targets, rng)
     if at is None:
         estimate.mean[~placed] = estimate.sd[~placed] = estimate.samples[:, ~placed] = np.nan
     estimate.mean, estimate.sd = estimate.mean.reshape(shape), estimate.sd.reshape(shape)

@@ -214,7 +214,7 @@ def _fit(
         )
         best = min(fits, key=lambda tried: fits[tried].fun)
         start = fits[best].x
-        if smoothness != _SMOOTHNESS[0] and best < smoothness or best == 0.5:
+        if (smoothness != _SMOOTHNESS[0] and best < smoothness) or best == 0.5:
             break
     flat = np.array([0, -30, *[0] * dimensions])
     if not learn_noise:

@@ -87,14 +87,6 @@ class Search:
             model, cost, damping = trial, cost - gain, damping / 8
             if gain < tolerance:
                 break
-        if DEBUG:
-            print(
-                len(points),
-                _,
-                round(cost, 1),
-                model.noise**0.5,
-                np.array2string(model.oscillators.ravel(), precision=3, max_line_width=300),
-            )
         return model, cost
 
     def _extend(self, model: Model) -> Model | None:
@@ -186,9 +178,6 @@ class Search:
         precision = _prior_precision(model)
         gradient[0] -= _NOISE_FAVOUR
         return gradient + precision * model.parameters, information + np.diag(precision)
-
-
-DEBUG = False
 
 
 def resolution(times: np.ndarray) -> float:

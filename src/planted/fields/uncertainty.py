@@ -10,7 +10,6 @@ import math
 import numpy as np
 from scipy import linalg
 
-from planted.core.threads import thread_map
 from planted.fields.grid import Grid
 from planted.fields.wiener import Filter
 
@@ -114,7 +113,7 @@ def log_evidence(
 ) -> tuple[float, float]:
     """ln P(d) and its sampling error, given the posterior mean's whitened modes."""
     seeds = rng.spawn(int(np.clip(20_000 // wiener.grid.size, 2, 32)))
-    determinants = thread_map(lambda seed: log_determinant(wiener, seed), seeds)
+    determinants = wiener.grid.map(lambda seed: log_determinant(wiener, seed), seeds)
     weights = wiener.weights[wiener.weights > 0]
     misfit = np.sum(wiener.weights * (data - wiener.observe(whitened)) ** 2, dtype=float)
     energy = misfit + wiener.grid.dot(whitened, whitened)

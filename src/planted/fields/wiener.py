@@ -116,7 +116,6 @@ class Filter:
             direction *= size / previous
             direction += guess
         self.effort = max(self.effort, len(gains))
-        STATS.append(len(gains))
         return solution
 
     def precondition(self, residual: np.ndarray) -> np.ndarray:
@@ -158,6 +157,3 @@ class Filter:
     def _preconditioner(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         rungs = [(np.sqrt(rung.variance), rung.share**2) for rung in self.ladder(40, until=40)]
         return self.uniform(self.strongest), rungs
-
-
-STATS: list[int] = []

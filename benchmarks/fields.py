@@ -1,0 +1,113 @@
+"""Accuracy of `planted.reconstruct` with default settings.
+
+    python benchmarks/fields.py [planted] [holdout] [photographs] [nonlinear]
+
+`holdout` needs the real files in PLANTED_DATA, and `photographs` needs scikit-image.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+import planted
+from planted.fields import simulate
+from planted.fields.instrument import gaussian_kernel
+from planted.fields.simulation import known_spectrum
+from planted.figures.fields import first_order_errors
+from planted.files.series import read_series
+
+
+def rmse(estimate, truth):
+    return np.sqrt(np.mean((estimate - truth) ** 2))
+
+
+def coverage(result, truth):
+    return np.mean(np.abs(result.mean - truth) < 1.96 * result.sd)
+
+
+def planted_fields():
+    """128² with 30% masked, against the filter that knows the spectrum and the noise."""
+    for family in ("matern", "power-law", "peaked"):
+        scores = []
+        for seed in range(100, 110):
+            data, truth = simulate(spectrum=family, rng=seed)
+            known = known_spectrum(family, 10, data.shape)
+            oracle = planted.reconstruct(data, noise=0.3, spectrum=known)
+            result = planted.reconstruct(data)
+            ratio = rmse(result.mean, truth) / rmse(oracle.mean, truth)
+            scores.append((ratio, coverage(result, truth)))
+        (ratio, covered), worst = np.mean(scores, axis=0), np.max(scores, axis=0)[0]
+        print(f"{family}: RMSE {ratio:.3f}x (worst {worst:.3f}x), coverage {covered:.1%}")
+
+
+def holdout():
+    """Hide the masked values, and predict them."""
+    from astropy.io import fits
+
+    folder = Path(os.environ["PLANTED_DATA"], "fields")
+    masks, co2 = np.load(folder / "holdout_masks.npz"), read_series(folder / "co2_weekly.csv")
+    kepler = fits.getdata(folder / "kplr010666592-2009131110544_slc.fits")
+    flux = kepler["PDCSAP_FLUX"].astype(float)
+    sky = planted.read_image(folder / "gc_bolocam_gps.fits")[200:392, 230:422]
+    for name, values, coordinates in [
+        ("co2", co2.values, co2.coordinates),
+        ("kepler", (flux / np.nanmedian(flux) - 1) * 1e6, kepler["TIME"]),
+        ("bolocam_200_392_230_422", sky, None),
+    ]:
+        hidden = masks[name] & np.isfinite(values)
+        result = planted.reconstruct(np.where(hidden, np.nan, values), coordinates=coordinates)
+        error = (result.mean - values)[hidden]
+        covered = np.mean(abs(error) < 1.96 * np.hypot(result.sd[hidden], result.summary["noise"]))
+        print(f"{name}: RMSE {rmse(error, 0):.4g}, coverage {covered:.1%}")
+
+
+def photographs():
+    """Deblurring, against the peer on an image padded by reflection. Both are clipped to 0…1."""
+    from skimage import color, data, restoration
+
+    cases = [("camera", 2, 0.01), ("camera", 1.5, 0.02), ("coins", 2, 0.01), ("chelsea", 2, 0.01)]
+    for name, width, noise in cases:
+        truth = getattr(data, name)() / 255
+        truth = color.rgb2gray(truth) if truth.ndim == 3 else truth
+        seen = ndimage.gaussian_filter(truth, width)
+        seen += np.random.default_rng(0).normal(0, noise, truth.shape)
+        padded, kernel = np.pad(seen, 32, "reflect"), gaussian_kernel(width, 2)
+        peer = restoration.unsupervised_wiener(padded, kernel, rng=0)[0][32:-32, 32:-32]
+        result = planted.reconstruct(seen, psf=width)
+        ours, theirs = (-20 * np.log10(rmse(x.clip(0, 1), truth)) for x in (result.mean, peer))
+        slope = ndimage.gaussian_gradient_magnitude(truth, 1)
+        on_edges = (abs(result.mean - truth) < 1.96 * result.sd)[slope > np.quantile(slope, 0.95)]
+        print(
+            f"{name}, psf {width}, noise {noise}: {ours:.2f} dB against {theirs:.2f} "
+            f"({ours - theirs:+.2f}); coverage {coverage(result, truth):.1%}, "
+            f"{on_edges.mean():.1%} on the strongest edges"
+        )
+
+
+def nonlinear():
+    """The order of the expansion's error, and the default against the linear filter."""
+    for blur in (0, 0.3):
+        small, large = (first_order_errors(r, blur) for r in (0.001, 0.008))
+        slopes = (f"{name} {np.log(large[name] / small[name]) / np.log(8):.2f}" for name in small)
+        print(f"blur {blur}: the error grows as r to the power:", "; ".join(slopes))
+    for strength, psf in [(0.1, 0), (0.1, 1.5), (0.3, 0), (0.3, 1.5)]:
+        scores = []
+        for seed in range(100, 104):
+            data, truth = simulate(nonlinearity=strength, psf=psf, rng=seed)
+            result = planted.reconstruct(data, nonlinearity=strength, psf=psf)
+            linear = planted.reconstruct(data, psf=psf, model="linear")
+            errors = rmse(result.mean, truth), rmse(linear.mean, truth)
+            scores.append((*errors, coverage(result, truth)))
+        ours, linear, covered = np.mean(scores, axis=0)
+        print(
+            f"r {strength}, psf {psf}: RMSE {ours:.3f}, linear {linear:.3f}, coverage {covered:.1%}"
+        )
+
+
+if __name__ == "__main__":
+    parts = {"planted": planted_fields} | {f.__name__: f for f in (holdout, photographs, nonlinear)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -1,0 +1,137 @@
+"""Speed of `planted.reconstruct` with default settings, on a quiet machine.
+
+    python benchmarks/fields_speed.py [scaling] [series] [nifty]
+
+`series` needs celerite2. `nifty` needs NIFTy 9 (`pip install nifty`) and JAX, and is slow.
+"""
+
+import contextlib
+import resource
+import sys
+import time
+
+import numpy as np
+
+import planted
+from planted.fields import simulate
+
+
+def rmse(estimate, truth):
+    return np.sqrt(np.mean((estimate - truth) ** 2))
+
+
+def timed(work, repeats=3):
+    """The shortest time, and the result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def scaling():
+    """Time and the process's peak memory, with 30% masked."""
+    for side in (128, 256, 512, 1024):
+        data, truth = simulate(shape=(side, side), rng=0)
+        seconds, result = timed(lambda data=data: planted.reconstruct(data), 3 if side < 512 else 1)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        unit = seconds / (data.size * np.log2(data.size)) * 1e9
+        print(
+            f"{side}²: {seconds:.2f} s ({unit:.0f} ns per N log₂ N), peak {peak:.0f} MB, "
+            f"RMSE {rmse(result.mean, truth):.4f}"
+        )
+
+
+def celerite(times, values, at, samples=16):
+    """Fit the true kernel family, and take the sd from conditioned draws, in linear time."""
+    import celerite2
+    from scipy.optimize import minimize
+
+    def process(parameters, where, noise=1):
+        sigma, rho, error = np.exp(parameters)
+        kernel = celerite2.terms.Matern32Term(sigma=sigma, rho=rho)
+        return celerite2.GaussianProcess(kernel, t=where, diag=noise * error**2 + 1e-8)
+
+    start = np.log([values.std(), 20, np.diff(values).std() / 2**0.5])
+    best = minimize(lambda p: -process(p, times).log_likelihood(values), start, method="L-BFGS-B").x
+    fitted, prior, rng = process(best, times), process(best, at, 0), np.random.default_rng(0)
+    errors = []
+    for _ in range(samples):
+        path = prior.dot_tril(rng.normal(size=len(at)))
+        simulated = path[times.astype(int)] + np.exp(best[2]) * rng.normal(size=len(times))
+        errors.append(path - fitted.predict(simulated, t=at))
+    return fitted.predict(values, t=at), np.sqrt(np.mean(np.square(errors), axis=0))
+
+
+def series():
+    """10⁵ points, 30% in gaps: fit, mean and sd everywhere."""
+    data, truth = simulate(shape=(100_000,), length=30, block=50, rng=0)
+    at, known = np.arange(len(data), dtype=float), np.isfinite(data)
+    ours, result = timed(lambda: planted.reconstruct(data), 5)
+    theirs, (mean, _) = timed(lambda: celerite(at[known], data[known], at))
+    print(
+        f"planted {ours:.3f} s, RMSE {rmse(result.mean, truth):.4f}; "
+        f"celerite2 {theirs:.3f} s, RMSE {rmse(mean, truth):.4f}; {theirs / ours:.1f}x"
+    )
+
+
+def nifty(iterations=12):
+    """NIFTy.re's correlated field by MGVI, told the noise, timed until its RMSE is ours + 1%."""
+    import jax
+    import nifty.re as jft
+
+    jax.config.update("jax_enable_x64", True)
+    data, truth = simulate(rng=0)
+    ours, result = timed(lambda: planted.reconstruct(data), 5)
+    target, known = rmse(result.mean, truth), np.isfinite(data)
+    print(f"planted {ours:.3f} s, RMSE {target:.4f}", flush=True)
+
+    start = time.perf_counter()
+    maker = jft.CorrelatedFieldMaker("field")
+    maker.set_amplitude_total_offset(offset_mean=0.0, offset_std=(0.5, 0.3))
+    maker.add_fluctuations(
+        (160, 160),
+        distances=1 / 160,
+        fluctuations=(1.0, 0.5),
+        loglogavgslope=(-4.0, 1.0),
+        flexibility=(1.0, 0.5),
+        asperity=(0.2, 0.1),
+        non_parametric_kind="power",
+    )
+    field = maker.finalize()
+    response = jft.Model(lambda x: field(x)[:128, :128][known], init=field.init)
+    likelihood = jft.Gaussian(data[known], noise_std_inv=lambda x: x / 0.3).amend(response)
+
+    class Reached(Exception):
+        pass
+
+    def report(samples, state):
+        error = rmse(np.mean([field(s)[:128, :128] for s in samples], axis=0), truth)
+        seconds = time.perf_counter() - start
+        print(
+            f"NIFTy step {state.nit}: {seconds:.1f} s ({seconds / ours:.0f}x), RMSE {error:.4f}",
+            flush=True,
+        )
+        if error < 1.01 * target:
+            raise Reached
+
+    first, second = jax.random.split(jax.random.PRNGKey(0))
+    with contextlib.suppress(Reached):
+        jft.optimize_kl(
+            likelihood,
+            0.1 * jft.Vector(likelihood.init(first)),
+            key=second,
+            n_total_iterations=iterations,
+            n_samples=4,
+            sample_mode="linear_resample",
+            draw_linear_kwargs={"cg_name": None, "cg_kwargs": {"absdelta": 0.25, "maxiter": 100}},
+            kl_kwargs={"minimize_kwargs": {"name": None, "xtol": 1e-4, "maxiter": 10}},
+            callback=report,
+        )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (scaling, series, nifty)}
+    for name in sys.argv[1:] or ("scaling", "series"):
+        parts[name]()
