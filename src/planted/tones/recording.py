@@ -23,6 +23,8 @@ MOST_HARMONICS = 40
 
 _LEVEL = 0.01
 """Stricter than the usual 5%, since the noise spectrum is itself an estimate."""
+_AT_ONCE = 4
+"""Passages in memory together, however many cores there are. Each takes up to 400 MB."""
 _FAINT = 0.03
 """A track is drawn out to where its presence falls to this."""
 _GAP_WINDOWS = 2
@@ -81,8 +83,10 @@ def track_tone(
             advance()
             return passage._replace(path=None), _rows(passage, start, part, rate)
 
-        passages, tables = zip(*thread_map(work, parts), strict=True)
+        batches = (parts[at : at + _AT_ONCE] for at in range(0, len(parts), _AT_ONCE))
+        done = [outcome for batch in batches for outcome in thread_map(work, batch)]
 
+    passages, tables = zip(*done, strict=True)
     table = _joined(tables)
     best = max(range(len(parts)), key=lambda i: (len(tables[i]) > 0, passages[i].log_evidence))
     summary = _summary(table, passages, passages[best], len(samples), rate)
