@@ -27,6 +27,28 @@ def _add(parent: App, name: str, function: str, summary: str) -> None:
     parent.command(f"planted.cli.{function}", name=name, help=summary)
 
 
+_add(app, "track", "track:track", "Follow every particle in a movie or kymograph.")
+_add(app, "track-tone", "tone:track_tone", "Follow a wandering tone or voice in a recording.")
+_add(app, "demo", "track:demo", "Plant faint particles, track them and score the result.")
+_add(app, "communities", "communities:communities", "Find the groups in a network, if any.")
+_add(app, "synchronize", "synchronize:synchronize", "Recover signs or rotations from pairs.")
+_add(app, "reconstruct", "reconstruct:reconstruct", "Restore a noisy, gappy image or series.")
+_add(app, "stream", "stream:stream", "Update a model's posterior as rows arrive.")
+_add(app, "regress", "regress:regress", "Fit a sparse regression, with error bars.")
+_add(app, "learning-curve", "regress:learning_curve", "Predict the error with more rows of data.")
+_add(app, "polymer", "polymer:app", "Run the planted directed polymer.")
+_add(app, "replica", "replica:app", "Thresholds, curves and phase diagrams from replica theory.")
+_add(app, "figures", "figures:figures", "Draw the figures of the theory.")
+_add(simulate, "track", "track:simulate", "A movie of diffusing particles.")
+_add(simulate, "communities", "communities:simulate", "A network with planted groups.")
+_add(simulate, "synchronize", "synchronize:simulate", "Noisy comparisons of signs or rotations.")
+_add(simulate, "reconstruct", "reconstruct:simulate", "A noisy, gappy view of a random field.")
+_add(limit, "track", "track:limit", "The signal that tracking needs, and the error to expect.")
+_add(limit, "communities", "communities:limit", "Whether groups can be detected and recovered.")
+_add(limit, "synchronize", "synchronize:limit", "The best detection and overlap for signs.")
+_add(limit, "reconstruct", "reconstruct:limit", "The expected error of a planned observation.")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake is one line on standard error, and exit code 2."""
     try:

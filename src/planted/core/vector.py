@@ -32,13 +32,17 @@ def emit_exp(builder: Any, x: Any) -> Any:
         return kind([value] * count if count else value)
 
     def times_plus(left: Any, right: Any, addend: Any) -> Any:
-        return builder.fadd(builder.fmul(left, right, flags=["contract"]), addend, flags=["contract"])
+        return builder.fadd(
+            builder.fmul(left, right, flags=["contract"]), addend, flags=["contract"]
+        )
 
     top = constant(limit)
     clipped = builder.select(builder.fcmp_ordered("<", x, top), x, top)
     # Adding this rounds to a whole number, and leaves the biased exponent in the lowest bits.
     shifter = 1.5 * 2**mantissa + (127 if single else 1023)
-    shifted = builder.bitcast(times_plus(clipped, constant(1 / math.log(2)), constant(shifter)), bits)
+    shifted = builder.bitcast(
+        times_plus(clipped, constant(1 / math.log(2)), constant(shifter)), bits
+    )
     whole = builder.sub(shifted, builder.bitcast(constant(shifter), bits))
     if not single:
         whole = builder.trunc(whole, ir.IntType(32))  # Few processors convert 64-bit vectors.

@@ -11,7 +11,7 @@ from planted.core import progress, report
 from planted.core.errors import PlantedError, import_extra
 from planted.core.folder import check_folder, writing
 
-PARTS = ("polymer", "networks", "flow", "replica")
+PARTS = ("polymer", "networks", "synchronization", "fields", "flow", "replica")
 """Modules of this package, each with ``sections(quick)``."""
 EXTRAS = {"flow": ("jax", "optax")}
 """What a part needs from the extra of its own name."""
