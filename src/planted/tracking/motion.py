@@ -18,6 +18,8 @@ from planted.tracking.pooling import pool, shrink, spread_about_zero
 
 LEAST_STEP = 0.008
 """In spot widths. A grid cannot follow less, and an immobile particle loses little by it."""
+_CAUTION = 3.0
+"""Standard errors that drift and velocities must show, since false ones hide diffusion."""
 
 
 class Flow(NamedTuple):
@@ -67,12 +69,12 @@ def learn_flow(points: np.ndarray, length: int) -> Flow:
             shared = np.bincount(frame, weights * (moved[axis] - means[track]), length)
             waves = fft.dct(shared / np.maximum(totals, np.median(totals)), norm="ortho")
             sure = np.full(length, np.median(totals) / 1.3)
-            waves = shrink(waves, sure, 0, spread_about_zero(waves, sure))
+            waves = shrink(waves, sure, 0, spread_about_zero(waves, sure, _CAUTION))
             drift[:, axis] = fft.idct(waves, norm="ortho")
             means -= per_track(points, drift[frame, axis] * counted) / count
-        mean, spread = pool(means, precision)
+        mean, spread = pool(means, precision, _CAUTION)
         if mean**2 * np.sum(1 / (1 / precision + spread)) < 9 or len(count) < 3:
-            mean, spread = 0.0, spread_about_zero(means, precision)
+            mean, spread = 0.0, spread_about_zero(means, precision, _CAUTION)
         drift[:, axis] += mean
         velocity[:, axis] = shrink(means, precision, mean, spread) - mean
     return Flow(drift, velocity)

@@ -8,8 +8,11 @@ ODD_ONE_OUT = 9.0
 """A reading this many variances from the mean is believed, however alike the others are."""
 
 
-def pool(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """The mean of readings with these precisions, and the variance of the truth about it."""
+def pool(values: np.ndarray, weights: np.ndarray, caution: float = 1) -> tuple[float, float]:
+    """The mean of readings with these precisions, and the variance of the truth about it.
+
+    The variance is lowered by one standard error, and is zero unless it exceeds `caution` of them.
+    """
     weights = np.maximum(weights, 1e-12)
     spread = 0.0
     for _ in range(6):
@@ -18,15 +21,16 @@ def pool(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
         # Clipped, so that one false track does not pass for a diverse population.
         square = np.minimum((values - mean) ** 2, 12 / softened)
         information = softened @ softened
-        spread = softened**2 @ (square - 1 / weights) / information - math.sqrt(2 / information)
-        if spread <= 0:
+        excess, error = softened**2 @ (square - 1 / weights) / information, math.sqrt(2 / information)
+        if excess <= error * (1 if spread else caution):
             return float(mean), 0.0
+        spread = excess - error
     return float(mean), float(spread)
 
 
-def spread_about_zero(values: np.ndarray, weights: np.ndarray) -> float:
+def spread_about_zero(values: np.ndarray, weights: np.ndarray, caution: float = 1) -> float:
     """The variance of the truth behind readings whose mean is known to be zero."""
-    return pool(np.concatenate([values, -values]), np.tile(weights, 2))[1]
+    return pool(np.concatenate([values, -values]), np.tile(weights, 2), caution * math.sqrt(2))[1]
 
 
 def shrink(values: np.ndarray, weights: np.ndarray, mean: float, spread: float) -> np.ndarray:
