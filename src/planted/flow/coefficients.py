@@ -48,10 +48,12 @@ class Coefficients:
         # A prior that the data have left far behind would bias them, so it is widened.
         for widenings_left in range(0 if prior_sd else _WIDENINGS, -1, -1):
             self._start(particles)
-            strained = np.abs(self.flow.mean[: self.size]) > 1.75 * self.widths
+            reach = np.abs(self.flow.mean[: self.size]) / self.widths
+            bias = reach * self.flow.sd[: self.size] / self.widths  # In the posterior's sd.
+            strained = (reach > 1.75) & (bias > 0.1)
             if not (strained.any() and widenings_left):
                 break
-            self.widths[strained] = 3 * np.abs(self.flow.mean[: self.size][strained])
+            self.widths[strained] *= 3 * reach[strained]
 
     def take(self, table: pd.DataFrame) -> None:
         """Update with further rows."""

@@ -9,7 +9,7 @@ from scipy.special import expit, gammaln
 
 from planted.core.errors import PlantedError
 from planted.flow import columns
-from planted.flow.backend import Array, jax, jnp
+from planted.flow.backend import Array, jnp
 
 _LARGEST_LOG_RATE = 60.0
 
@@ -34,7 +34,10 @@ def linear(x: Array, row: tuple[Array, Array]) -> Array:
 def logistic(x: Array, row: tuple[Array, Array]) -> Array:
     """P(label = 1) = sigmoid(features·x)."""
     features, label = row
-    return jax.nn.log_sigmoid((2 * label - 1) * (features @ x))
+    margin = (2 * label - 1) * (features @ x)
+    # Value and gradient share one exponential, where jax.nn.log_sigmoid takes three.
+    negative = jnp.where(margin > 0, 0.0, margin)
+    return negative - jnp.log(1 + jnp.exp(2 * negative - margin))
 
 
 def poisson(x: Array, row: tuple[Array, Array, Array, Array]) -> Array:
@@ -94,7 +97,9 @@ def _counts(column: pd.Series) -> np.ndarray:
 
 def _labels(column: pd.Series) -> pd.Series:
     """1, 1.0 and "1" are one label."""
-    return columns.words(column).str.replace(r"^([-+]?\d+)\.0*$", r"\1", regex=True)
+    distinct = column.drop_duplicates()
+    labels = columns.words(distinct).str.replace(r"^([-+]?\d+)\.0*$", r"\1", regex=True)
+    return column.map(labels.set_axis(distinct))
 
 
 def _two_classes(column: pd.Series, positive: str | None) -> Target:
