@@ -1,9 +1,11 @@
 """``planted stream``: update a model's posterior as rows arrive."""
 
 import itertools
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,6 +56,8 @@ def stream(
     if piped and options.get("replay") is None:
         options["replay"] = False
 
+    _keep_compiled_code()
+
     def work() -> streaming.Stream:
         new = read_table(predict) if predict else None
         table = _pieces(every) if every else read_table(file)
@@ -64,6 +68,17 @@ def stream(
     run(work, output, overwrite, None if piped else Path(file), predict)
 
 
+def _keep_compiled_code() -> None:
+    """Let the next command skip compilation. A program that already uses JAX keeps its settings."""
+    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "planted", "jax")
+        folder.mkdir(parents=True, exist_ok=True)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+
 def _pieces(every: int) -> Iterator[pd.DataFrame]:
     """Standard input as tables, each read under the first one's heading. Ctrl-C ends the input."""
     lines = _lines()
@@ -72,7 +87,7 @@ def _pieces(every: int) -> Iterator[pd.DataFrame]:
     done = 0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows")
-        while new := list(itertools.islice(lines, every if done else max(every, _FIRST_LINES) + 1)):
+        while new := list(itertools.islice(lines, every if done else max(every + 1, _FIRST_LINES))):
             offset, done = done - len(heading), done + len(new)
             if not any(line.strip(b",; \t\r\n") for line in new):
                 continue
@@ -82,9 +97,12 @@ def _pieces(every: int) -> Iterator[pd.DataFrame]:
             except PlantedError as error:
                 where = f"counting from line {offset + 1:,}"
                 raise PlantedError(str(error).replace(str(path), where)) from error
-            if not layout:
+            if layout:
+                table.attrs["skipped"] = [s for s in table.attrs["skipped"] if s[0] > len(heading)]
+            else:
                 heading = new[: table.index[0] - 1]
                 layout = {key: table.attrs[key] for key in ("header", "decimal")}
+            table.attrs["skipped"] = [(n + offset, line) for n, line in table.attrs["skipped"]]
             yield table.set_axis(table.index + offset)
 
 

@@ -116,7 +116,7 @@ class Posterior(Result):
     def draws(
         self, count: int = 1000, *, chains: int = 4, rng: Seed = None
     ) -> dict[str, np.ndarray]:
-        """Draws by name, as (chains, count, ...): ``arviz.from_dict({"posterior": draws})``."""
+        """Draws by name, as (chains, count, ...): ``arviz.summary`` and the like take them."""
         check_count("chains", chains)
         points = self.sample(chains * count, rng=rng).reshape(chains, count, -1)
         if self._layout is None and self.settings["names"]:

@@ -189,7 +189,9 @@ def stream(
         fit = Level(first, column, time=time, noise=noise, step=step)
     else:
         fit = Coefficients(first, model, column, whole=whole, rng=generator(rng), **regression)  # type: ignore[arg-type]
+    skipped: list[str] = []
     for piece in itertools.chain([first], pieces):
+        skipped = [*skipped, *describe_skipped(piece)][:_SHOWN]
         if piece is not first:
             fit.take(piece)
         if watch:
@@ -207,7 +209,7 @@ def stream(
         | level,
         history=fit.history(),
         predictions=fit.predictions(predict) if given else fit.predictions(),  # type: ignore[call-arg]
-        remarks=fit.remarks() + describe_skipped(first),
+        remarks=fit.remarks() + skipped,
     )
 
 

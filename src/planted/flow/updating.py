@@ -112,7 +112,7 @@ def _not_finite(
                 )
             return PlantedError(
                 f"The log likelihood{which} is {'NaN' if np.isnan(value) else value} at x = "
-                f"{shown}. Check the observation, and give a prior that keeps x where it is defined."
+                f"{shown}. Check the observation, and give a prior that keeps x in range."
             )
     return PlantedError(
         "The log likelihood is NaN or infinite where the observations pull the particles. "
