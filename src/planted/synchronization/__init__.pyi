@@ -1,0 +1,13 @@
+from .inference import synchronize as synchronize
+from .limits import best_overlap as best_overlap
+from .limits import block_model_snr as block_model_snr
+from .limits import least_error as least_error
+from .limits import limit as limit
+from .limits import log_likelihood_ratio as log_likelihood_ratio
+from .limits import optimal_test as optimal_test
+from .limits import pca_overlap as pca_overlap
+from .limits import second_moment as second_moment
+from .result import Rotations as Rotations
+from .result import Signs as Signs
+from .simulation import Simulation as Simulation
+from .simulation import simulate as simulate

@@ -1,0 +1,138 @@
+"""Signs from a full matrix: its top eigenvector, and then approximate message passing (AMP).
+
+The model is M = (λ/n) σσᵀ + W. Wild entries are clipped and each row is scaled to unit length,
+which gives W the spectrum of Gaussian noise, from −2 to 2, even if some nodes are noisier than
+others. An eigenvalue beyond that, at λ + 1/λ, shows a signal. AMP then uses what the eigenvector
+ignores, that each σ is ±1: a node's field is what the others tell it, less the echo of its own
+earlier belief (Onsager's term).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from planted.synchronization.significance import LEVEL, rank_among_copies, tracy_widom_tail
+
+Array = np.ndarray
+
+_SMALL = 120
+"""Up to this size the p-value comes from flipped copies."""
+_CLIP = 7.0
+"""Times a row's median size, which is 4.7 sd for Gaussian noise."""
+_MOST_STEPS = 300
+
+
+class Beliefs(NamedTuple):
+    """The verdict on some comparisons, and each node's sign."""
+
+    fields: Array
+    """Half the log odds of +1."""
+    p_value: float
+    snr: float
+    noise: float
+    """The sd of one comparison, in its own units."""
+    converged: bool
+
+
+def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
+    """Takes float32 with a zero diagonal, zeros for gaps and no empty row, and overwrites it."""
+    nodes = len(matrix)
+    counts = np.count_nonzero(matrix, axis=1)
+    scales, effective = _standardise(matrix)
+    top, vector = _top(matrix, random)
+    if nodes <= _SMALL:
+        p_value = rank_among_copies(top, lambda: _flipped_top(matrix, random), 199, LEVEL)
+    else:
+        # Uneven noise acts at worst like several smaller matrices, of which any may stand out.
+        size = min(effective, counts.mean() + 1)
+        p_value = min(tracy_widom_tail((top - 2) * size ** (2 / 3)) * nodes / size, 1.0)
+
+    # The scaling changed each node's signal too, unless that was in proportion to its noise.
+    choices = [sizes / np.sqrt(np.mean(sizes**2)) for sizes in (scales * counts, counts**0.5)]
+    amplitudes = max(choices, key=lambda sizes: sizes @ np.abs(vector))
+    snr, noise = _strength(top, nodes)
+    fields, converged = vector, True
+    if p_value <= LEVEL:
+        fields, snr, converged = _pass_messages(matrix, vector, amplitudes, snr, noise)
+    unit = 1 / math.sqrt(np.mean(scales**2) * counts.mean())
+    return Beliefs(fields, p_value, snr, noise * unit, converged)
+
+
+def _times(matrix: Array, vector: Array) -> Array:
+    """Reading one triangle halves the time, which is all spent waiting for memory."""
+    return blas.ssymv(1.0, matrix.T, vector.astype(np.float32).ravel()).astype(float)
+
+
+def _standardise(matrix: Array) -> tuple[Array, float]:
+    """Clip and scale in place. Return the scales, and how many entries of a row really count."""
+    some = np.abs(matrix[:, :: max(len(matrix) // 200, 1)])
+    some.sort(axis=1)
+    middle = some.shape[1] - 1 - np.count_nonzero(some, axis=1) // 2
+    typical = some[np.arange(len(some)), middle.clip(0)]
+    typical[typical == 0] = np.abs(matrix[typical == 0]).mean(axis=1)
+    rough = np.median(typical) ** 0.5 / typical
+    for row, scale in zip(matrix, rough, strict=True):
+        row *= scale * rough
+    np.clip(matrix, -_CLIP, _CLIP, out=matrix)
+
+    squares, variances = matrix * matrix, np.full(len(matrix), 1 / len(matrix) ** 0.5)
+    for _ in range(30):  # Sinkhorn's iteration.
+        lengths = variances * _times(squares, variances)
+        if lengths.max() < (1 + 1e-4) * lengths.min():
+            break
+        variances /= np.sqrt(lengths)
+    variances /= np.max(variances * _times(squares, variances)) ** 0.5
+    fine = np.sqrt(variances).astype(np.float32)
+    for row, scale in zip(matrix, fine, strict=True):
+        row *= scale * fine
+    squares *= squares
+    return rough.astype(float) * fine, 3 / np.mean(variances**2 * _times(squares, variances**2))
+
+
+def _top(matrix: Array, random: np.random.Generator) -> tuple[float, Array]:
+    if len(matrix) <= _SMALL:
+        values, vectors = np.linalg.eigh(matrix.astype(float))
+    else:
+        operator = LinearOperator(matrix.shape, lambda x: _times(matrix, x), dtype=float)
+        start = random.standard_normal(len(matrix))
+        values, vectors = eigsh(operator, 1, which="LA", v0=start, ncv=32, tol=1e-3)
+    return float(values[-1]), vectors[:, -1]
+
+
+def _flipped_top(matrix: Array, random: np.random.Generator) -> float:
+    return float(np.linalg.eigvalsh(matrix * random.choice([-1.0, 1.0], matrix.shape))[-1])
+
+
+def _strength(top: float, nodes: int) -> tuple[float, float]:
+    """λ, and the noise's share s of a row's length, from top = s (λ + 1/λ) and 1/s² = 1 + λ²/n."""
+    share = (nodes - 1) / top**2
+    linear, square = nodes - 1 - 2 * share, max(share - 1, 1e-6)
+    discriminant = linear**2 - 4 * square * share
+    if linear <= 0 or discriminant < 0:
+        return 0.0, 1.0
+    power = (linear + math.sqrt(discriminant)) / (2 * square)
+    return math.sqrt(power), (1 + power / (nodes - 1)) ** -0.5
+
+
+def _pass_messages(
+    matrix: Array, vector: Array, amplitudes: Array, snr: float, noise: float
+) -> tuple[Array, float, bool]:
+    """AMP, with λ learned by EM. It starts as if it had always had the eigenvector."""
+    nodes, snr = len(matrix), max(snr, 1.01)
+    fields = amplitudes * vector * math.sqrt(nodes) * snr * math.sqrt(snr**2 - 1)
+    earlier = fields / amplitudes / snr**2
+    for step in range(_MOST_STEPS):
+        means = amplitudes * np.tanh(fields)
+        told, doubt = _times(matrix, means) / noise, np.mean(amplitudes**2 - means**2)
+        snr = max(means @ told / (nodes * (1 - doubt**2) + 1e-12), 1.0)
+        if step >= 10:  # Damping leaves the fixed points alone, and stops a slow swing round them.
+            earlier = means
+        update = amplitudes * snr * (told - snr * doubt * earlier)
+        fields = update if step < 10 else fields + 0.6 * (update - fields)
+        earlier = means
+        if np.mean((amplitudes * np.tanh(fields) - means) ** 2) < 1e-7 * np.mean(means**2):
+            return fields, snr, True
+    return fields, snr, False

@@ -1,0 +1,136 @@
+"""Tell wrong measurements from noisy ones.
+
+An edge is either right, and then misses by an angle with Student's distribution, or wrong, and
+then is any rotation at all. The scale, the weight of the tails and the share that is wrong are
+learned, so real noise with heavy tails is kept, and a clean graph gets plain least squares.
+
+Least squares smears a wrong edge over its neighbours, so the sorting needs a robust fit to begin
+with. Cauchy's loss at a shrinking scale gives one from each of two starts, and the likelier wins.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from planted.synchronization.connection import Connection
+from planted.synchronization.descent import descend
+from planted.synchronization.starts import along_tree, cycle_errors
+
+Array = np.ndarray
+
+_TAILS = (2.0, 4.0, 10.0, 50.0)
+"""The degrees of freedom that are tried."""
+_LEAST_SCALE = 1e-4
+_SAMPLE = 5000
+_MOST_ROUNDS = 12
+
+
+class Mixture(NamedTuple):
+    """What was learned about the angles by which the edges miss."""
+
+    scale: float
+    """In radians about each axis, for an edge of typical weight."""
+    tails: float
+    wrong_share: float
+    precisions: Array
+    """Of each edge, relative to the scale: the weights, if they describe the noise, or ones."""
+    log_likelihood: float
+
+
+class Sorting(NamedTuple):
+    """Rotations, the edges that are wrong, and the graph in which those are weighted down."""
+
+    frames: Array
+    wrong: Array
+    graph: Connection
+    mixture: Mixture
+
+
+def sort_edges(graph: Connection, start: Array) -> Sorting:
+    """Find the wrong edges, given the spectral start."""
+    level = graph.weighted(np.ones(len(graph.weights)))
+    found = [_settle(graph, _anneal(level, start, 1.0))]
+    errors = cycle_errors(graph)
+    if np.mean(errors < 0.5) > 0.2 or graph.eliminate:
+        # Of the edges that no cycle vouches for, those between successive poses are the safest.
+        apart = np.abs(graph.sources - graph.targets) > 1
+        vouched = errors < min(4 * np.quantile(errors, 0.3) + _LEAST_SCALE, 0.5)
+        tree = along_tree(graph, np.where(vouched, errors, 1.0 + apart + (errors < math.pi) / 2))
+        found.append(_settle(graph, _anneal(level, tree, 0.2)))
+    return max(found, key=lambda sorting: sorting.mixture.log_likelihood)
+
+
+def _anneal(graph: Connection, frames: Array, scale: float) -> Array:
+    """Reweight for Cauchy's loss, while its scale comes down to that of the noise."""
+    spare = (graph.nodes - 1) / len(graph.weights)
+    resting = 0
+    while resting < 3:
+        angles = graph.angles(frames)
+        reweighted = graph.weighted(1 / (1 + (angles / scale) ** 2) ** 2)
+        frames = descend(reweighted, frames, steps=1, inner=15)
+        # A spanning tree can always be fitted exactly, so its share of the edges says nothing.
+        floor = 2 * np.quantile(graph.angles(frames), spare + (1 - spare) / 4) + _LEAST_SCALE
+        resting += floor > 0.6 * scale
+        scale = min(max(0.6 * scale, floor), scale)
+    return frames
+
+
+def _settle(graph: Connection, frames: Array) -> Sorting:
+    """Sort the edges and refit, in turn, until few change sides."""
+    wrong = None
+    for _ in range(_MOST_ROUNDS):
+        angles = graph.angles(frames)
+        mixture = fit_mixture(graph, angles)
+        before, wrong = wrong, _log_odds(graph.dimensions, angles, mixture) < 0
+        # A wrong edge keeps a trace of weight, so that the graph stays in one piece.
+        traces = 1e-3 * np.minimum(mixture.scale / (angles + 1e-300), 1) ** 2
+        kept = graph.weighted(np.where(wrong, traces * graph.weights, graph.weights))
+        if before is not None and np.sum(before != wrong) <= 1e-3 * wrong.sum():
+            break
+        frames = descend(kept, frames, tolerance=1e-3, steps=4, inner=30)
+    return Sorting(frames, wrong, kept, mixture)
+
+
+def fit_mixture(graph: Connection, angles: Array) -> Mixture:
+    """Fit by EM, on an even sample of the edges, with and without trust in their weights."""
+    relative = graph.weights / np.median(graph.weights)
+    choices = [np.ones(len(angles))] + [relative] * bool(np.ptp(relative) > 0.2)
+    sample = slice(None, None, -(-len(angles) // _SAMPLE))
+    spare = (graph.nodes - 1) / len(angles)
+    fits = []
+    for precisions, tails in itertools.product(choices, _TAILS):
+        fit = _fit(graph.dimensions, angles[sample], precisions[sample], tails, spare)
+        fits.append(fit._replace(precisions=precisions))
+    return max(fits, key=lambda fit: fit.log_likelihood)
+
+
+def _fit(d: int, angles: Array, precisions: Array, tails: float, spare: float) -> Mixture:
+    axes, squares = d * (d - 1) // 2, precisions * angles**2
+    scale = math.sqrt(np.quantile(squares, spare + (1 - spare) / 4) / axes)
+    fit = Mixture(max(scale, _LEAST_SCALE), tails, 0.1, precisions, 0.0)
+    for _ in range(25):
+        right = special.expit(_log_odds(d, angles, fit))
+        trust = right * (tails + axes) / (tails + squares / fit.scale**2)
+        # The rotations were fitted to these edges, which uses up one edge for each node.
+        free = max(right.sum() - spare * len(angles), 1.0)
+        scale = max(math.sqrt(trust @ squares / (axes * free)), _LEAST_SCALE)
+        settled = abs(scale / fit.scale - 1) < 0.003
+        fit = fit._replace(scale=scale, wrong_share=(np.sum(1 - right) + 0.1) / (len(angles) + 1))
+        if settled:
+            break
+    each = np.logaddexp(_log_odds(d, angles, fit), 0).mean() + math.log(fit.wrong_share)
+    return fit._replace(log_likelihood=each + spare * axes * math.log(fit.scale))
+
+
+def _log_odds(d: int, angles: Array, fit: Mixture) -> Array:
+    """That each edge is right. Densities are of the rotation vector."""
+    axes, variances = d * (d - 1) // 2, fit.scale**2 / fit.precisions
+    power = (fit.tails + axes) / 2
+    right = math.lgamma(power) - math.lgamma(fit.tails / 2)
+    right -= axes / 2 * np.log(math.pi * fit.tails * variances)
+    right -= power * np.log1p(angles**2 / (fit.tails * variances))
+    uniform = -math.log(2 * math.pi) if d == 2 else -math.log(8 * math.pi**2)
+    return right - uniform - special.logit(fit.wrong_share)

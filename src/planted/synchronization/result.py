@@ -1,0 +1,187 @@
+"""What `synchronize` returns."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from planted.core.errors import PlantedError
+from planted.core.report import Section
+from planted.core.result import Result
+from planted.files.g2o import write_g2o
+from planted.files.pose_model import ROTATION_COLUMNS, PoseGraph
+from planted.synchronization import plot
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Signs(Result):
+    """A sign for each node.
+
+    Attributes
+    ----------
+    table : DataFrame
+        ``node``, its ``sign``, the ``confidence`` that this is right (up to one flip of its
+        connected ``piece``). If nothing was found, the signs are a best guess at confidence 0.5.
+    summary : dict
+        ``found``, ``p_value``, the learned ``snr`` (λ; 0 if nothing was found) and ``noise``.
+    blocks : square array
+        Sums of the comparisons between groups of nodes, in order from surely + to surely −.
+    """
+
+    kind = "synchronization.Signs"
+    title = "Signs"
+
+    blocks: np.ndarray
+
+    def describe(self) -> list[str]:
+        summary = self.summary
+        size = f"{summary['pairs']:,} comparisons of {summary['nodes']:,} nodes"
+        p_value = f"p = {summary['p_value']:.2g}"
+        if summary["found"]:
+            plus = int((self.table["sign"] > 0).sum())
+            lines = [
+                f"Found signs in {size} ({p_value}): {plus:,} are + and "
+                f"{summary['nodes'] - plus:,} are −.",
+                f"The signal is λ = {summary['snr']:.3g}, where 1 is the threshold. About "
+                f"{summary['mean_confidence']:.1%} of the signs should be right.",
+            ]
+            if not summary["converged"]:
+                lines.append("The beliefs had not settled, so trust the confidences less.")
+        else:
+            lines = [f"Nothing found: {size} agree no better than noise would ({p_value})."]
+        return lines + _pieces(self.table, summary, "flip") + summary["notes"]
+
+    def draw(self, figure: "Figure") -> None:
+        left, right = figure.subplots(1, 2)
+        plot.ordered_matrix(left, self)
+        plot.beliefs(right, self)
+
+    def sections(self) -> list[Section]:
+        text = (
+            "Left: the comparisons, summed in blocks, with the nodes in order from surely + to "
+            "surely −. Fitted signs show a pattern even in noise; the p-value says whether it is "
+            "real. Right: how sure the nodes are."
+        )
+        doubtful = self.table.sort_values("confidence", kind="stable")
+        sections = [Section("Comparisons and beliefs", text, self.draw)]
+        return sections + [Section("The least sure nodes", table=doubtful)] * self.summary["found"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Rotations(Result):
+    """An angle or a rotation for each node.
+
+    Attributes
+    ----------
+    table : DataFrame
+        ``node``; its ``angle`` in radians, or ``qx, qy, qz, qw``; its position ``x, y, z``, if
+        translations were measured; and its connected ``piece``.
+    summary : dict
+        The ``cost`` Σ w |Rⱼ − RᵢRᵢⱼ|² with the final weights, a ``lower_bound`` on it for any
+        rotations, their relative ``gap``, and whether that is small enough to be ``certified``.
+    rotations : (nodes, d, d) array
+        The same rotations, as matrices.
+    wrong : DataFrame
+        The measurements that were weighted down: ``source``, ``target``, ``edge`` (its place
+        among the edges, from 0), ``line``, ``residual`` and ``weight``.
+    edges : (edges, 2) array
+        The ends of every edge that was given, as rows of the table.
+    residuals, weights : (edges,) arrays
+        By how many radians each edge misses, and its final weight.
+    measured : (edges, 9) or (edges, 28) array or None
+        The numbers of each edge's line in a g2o file, with the information lowered as the weight.
+    fixed : list
+        The rows of the nodes that the file holds still.
+    """
+
+    kind = "synchronization.Rotations"
+    title = "Rotations"
+
+    rotations: np.ndarray
+    wrong: pd.DataFrame
+    edges: np.ndarray
+    residuals: np.ndarray
+    weights: np.ndarray
+    measured: np.ndarray | None
+    fixed: list[int]
+
+    def describe(self) -> list[str]:
+        summary = self.summary
+        what = "angles" if summary["dimensions"] == 2 else "rotations"
+        lines = [f"Solved {summary['nodes']:,} {what} from {summary['edges']:,} measurements."]
+        bound = f"The cost is {summary['cost']:.7g}, and no {what} cost under "
+        bound += f"{summary['lower_bound']:.7g}"
+        if summary["certified"]:
+            lines.append(f"{bound}: certified optimal (relative gap {summary['gap']:.1g}).")
+        else:
+            lines.append(
+                f"{bound}: not certified (relative gap {summary['gap']:.2g}). Heavy noise or "
+                "wrong measurements do that."
+            )
+        if summary["wrong_edges"]:
+            lines.append(f"Weighted down as wrong: {summary['wrong_edges']:,} of the measurements.")
+        elif self.settings["robust"]:
+            lines.append("No measurement looks wrong.")
+        if summary["median_residual"] is not None:
+            kept = "The rest miss" if summary["wrong_edges"] else "Measurements miss"
+            lines.append(f"{kept} by a median of {math.degrees(summary['median_residual']):.2g}°.")
+        return lines + _pieces(self.table, summary, "turn") + summary["notes"]
+
+    def draw(self, figure: "Figure") -> None:
+        left, right = figure.subplots(1, 2)
+        plot.poses(left, self)
+        plot.residuals(right, self)
+
+    def sections(self) -> list[Section]:
+        text = (
+            "Left: the solution. Right: by how much the measurements miss it. Wrong ones should "
+            "stand well apart from the rest."
+        )
+        sections = [Section("Poses and residuals", text, self.draw)]
+        if len(self.wrong):
+            worst = self.wrong.sort_values("residual", ascending=False, kind="stable")
+            text = "Residuals are in radians. All are listed in wrong.csv."
+            sections.append(Section("Wrong measurements", text, table=worst))
+        return [*sections, Section("The nodes", table=self.table)]
+
+    def export(self, folder: Path) -> None:
+        if self.measured is not None:
+            self.write_g2o(folder / "poses.g2o")
+
+    def write_g2o(self, path: str | Path) -> None:
+        """Write the solved poses and the edges, those that are wrong with little information."""
+        d = self.summary["dimensions"]
+        columns = [*"xyz"[:d], *ROTATION_COLUMNS[d]]
+        if self.measured is None:
+            raise PlantedError("A g2o file needs translations, and none were given. Use save.")
+        moves, turns, information = np.split(self.measured, [d, len(columns)], axis=1)
+        graph = PoseGraph(
+            pd.Index(self.table["node"]),
+            self.edges[:, 0],
+            self.edges[:, 1],
+            turns,
+            self.weights,
+            np.arange(len(turns)),
+            translations=moves,
+            information=information,
+            guesses=self.table[columns].to_numpy(),
+            fixed=tuple(self.fixed),
+        )
+        write_g2o(path, graph)
+
+
+def _pieces(table: pd.DataFrame, summary: dict[str, Any], freedom: str) -> list[str]:
+    if summary["pieces"] == 1:
+        return []
+    sizes = np.bincount(table["piece"])
+    listed = ", ".join(f"{size:,}" for size in sizes[:5]) + ", ..." * (len(sizes) > 5)
+    return [
+        f"The nodes fall into {len(sizes):,} disconnected pieces, of {listed}. Each is known only "
+        f"up to a {freedom} of its own."
+    ]

@@ -1,0 +1,39 @@
+"""Could the comparisons be noise? Noise here means independent entries, as likely + as −.
+
+Flipping the signs of noise at random leaves noise, so the rank of a statistic among flipped copies
+is an exact p-value, whatever the sizes of the entries and the shape of the graph. For a large full
+matrix the copies cost too much, and the top eigenvalue has the law of Tracy and Widom.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+LEVEL = 0.05
+
+
+def rank_among_copies(observed: float, copy: Callable[[], float], most: int, level: float) -> float:
+    """The p-value of Besag and Clifford, which stops drawing once it cannot reach `level`."""
+    enough, reached = math.floor(level * (most + 1)) + 1, 0
+    for drawn in range(1, most + 1):
+        reached += copy() >= observed - 1e-6
+        if reached == enough:
+            return reached / drawn
+    return (reached + 1) / (most + 1)
+
+
+def tracy_widom_tail(score: float) -> float:
+    """P(TW₁ > score), from the determinant of I − Ai((x + y)/2)/2 on the line above `score`.
+
+    Examples
+    --------
+    >>> round(tracy_widom_tail(0.9793), 4)
+    0.05
+    """
+    score = min(max(score, -7.0), 90.0)  # Beyond these, the tail is 1 or under 10⁻²⁴⁰.
+    points, weights = np.polynomial.legendre.leggauss(48)
+    points, roots = score + 14 * (points + 1), np.sqrt(14 * weights)
+    operator = np.outer(roots, roots) * special.airy(np.add.outer(points, points) / 2)[0] / 2
+    return float(-np.expm1(np.log1p(-np.linalg.eigvalsh(operator).clip(max=1 - 1e-16)).sum()))
