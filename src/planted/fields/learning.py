@@ -186,7 +186,7 @@ class Learner:
         """Make the filter of the present model, and carry the old solutions over to it."""
         old, weights, slope = self.wiener, self.precision / self.noise, None
         if self.link is not None:
-            self.line = value, slope, curvature = self.link.line(self.mean, self.variance)
+            self.line = value, _, curvature, slope = self.link.line(self.mean, self.variance)
             self.target = self.data - self.instrument.view(value - slope * self.mean)
             if not self.instrument.mixes:
                 # What the straight line leaves out acts as further noise.
@@ -269,6 +269,7 @@ class Learner:
         fields = [wiener.field(error) for error in self.errors]
         variance = uncertainty.levelled(grid, uncertainty.rough_variance(wiener), fields)
         leverage = uncertainty.leverage(wiener, variance, self.errors)
+        leverage *= self.line.slope / self.line.grip
         step = np.clip(self.link.anchor(mean) - self.mean, -0.7, 0.7)
         moved = 0.2 * wiener.measured_modes * float(np.mean((step**2 / variance)[grid.inside]))
         if isinstance(self.link, Quadratic) and self.link.learned:

@@ -12,15 +12,15 @@ import numpy as np
 from scipy import special
 
 _LARGEST_EXPONENT = 14
-_LEAST_SLOPE = 0.1
 
 
 class Line(NamedTuple):
-    """The averages of f, f′ and f″ at each pixel."""
+    """The averages of f, f′ and f″ at each pixel, and the slope that the filter is to use."""
 
     value: np.ndarray
     slope: np.ndarray
     curvature: np.ndarray | float
+    grip: np.ndarray
 
 
 class OtherBranch(NamedTuple):
@@ -51,15 +51,17 @@ class Quadratic:
     def line(self, mean: np.ndarray, variance: np.ndarray) -> Line:
         """Average over t ~ N(mean, variance)."""
         value = mean + self.strength * (mean**2 + variance)
-        return Line(value, 1 + 2 * self.strength * mean, 2 * self.strength)
+        slope, curvature = 1 + 2 * self.strength * mean, 2 * self.strength
+        # At the fold the mean slope vanishes, yet the data still hold t: by its rms slope.
+        return Line(value, slope, curvature, np.sqrt(slope**2 + curvature**2 * variance + 1e-4))
 
     def invert(self, value: np.ndarray) -> np.ndarray:
         """The root nearest zero, kept short of the fold where the slope vanishes."""
         return 2 * value / (1 + np.sqrt(np.maximum(1 + 4 * self.strength * value, 0.1)))
 
     def anchor(self, mean: np.ndarray) -> np.ndarray:
-        """Where to straighten f: short of the fold, or whole regions would slip across it."""
-        shortfall = np.minimum(1 + 2 * self.strength * mean - _LEAST_SLOPE, 0)
+        """Where to straighten f: not past the fold, or whole regions would slip across it."""
+        shortfall = np.minimum(1 + 2 * self.strength * mean, 0)
         return mean - shortfall / (2 * self.strength or 1.0)
 
     def other_branch(self, mean: np.ndarray, variance: np.ndarray) -> OtherBranch:
@@ -88,7 +90,7 @@ class Exponential:
     def line(self, mean: np.ndarray, variance: np.ndarray) -> Line:
         """Average over t ~ N(mean, variance)."""
         slope = np.exp(np.clip(mean + variance / 2, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
-        return Line(slope - 1, slope, slope)
+        return Line(slope - 1, slope, slope, slope)
 
     def invert(self, value: np.ndarray) -> np.ndarray:
         """The logarithm, kept away from its pole."""
