@@ -96,10 +96,10 @@ def from_labels(problem: Problem, groups: int, sign: int) -> np.ndarray:
 
 def matching(reference: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
     """The order of the columns of `beliefs` that agrees best with `reference`."""
-    from scipy.sparse import csgraph, csr_array
+    # Not csgraph's matching, which is quicker to import but can loop for ever on near ties.
+    from scipy.optimize import linear_sum_assignment
 
-    shared = csr_array(1 + reference.T.astype(float) @ beliefs)
-    return csgraph.min_weight_full_bipartite_matching(shared, maximize=True)[1]
+    return linear_sum_assignment(reference.T.astype(float) @ beliefs, maximize=True)[1]
 
 
 def _soften(assigned: np.ndarray, groups: int) -> np.ndarray:
