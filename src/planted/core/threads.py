@@ -4,12 +4,14 @@ Kernels are serial and release the GIL, and plain threads call them. Numba's own
 ``parallel=True`` is avoided: it dies after a fork and can abort when called from threads.
 """
 
+import collections
+import functools
 import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
 
 from planted.core.errors import PlantedError
 
@@ -30,14 +32,46 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
+@functools.cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Threads are kept between calls. A fork has none of them, so each process has its own."""
+    return ThreadPoolExecutor(workers, thread_name_prefix="planted")
+
+
 def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
-    """Apply `function` to each item, on all cores, keeping the order. Nested calls are serial."""
-    items = list(items)
-    workers = min(thread_count(), len(items))
-    if workers < 2 or getattr(_local, "in_pool", False):
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(workers, initializer=lambda: setattr(_local, "in_pool", True)) as pool:
-        return list(pool.map(function, items))
+    """Apply `function` to each item, on all cores, keeping the order. Nested calls are serial.
+
+    The calling thread takes items too, so a short job never waits for another to wake.
+    """
+    waiting = collections.deque(enumerate(items))
+    threads = thread_count()
+    if min(threads, len(waiting)) < 2 or getattr(_local, "in_pool", False):
+        return [function(item) for _, item in waiting]
+    outputs: list[Any] = [None] * len(waiting)
+
+    def work() -> None:
+        _local.in_pool = True
+        try:
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                outputs[index] = function(item)
+        finally:
+            waiting.clear()  # After an error or Ctrl-C, nothing more is started.
+            _local.in_pool = False
+
+    pool = _pool(threads - 1, os.getpid())
+    others = [pool.submit(work) for _ in range(min(threads, len(outputs)) - 1)]
+    try:
+        work()
+    finally:
+        begun = [other for other in others if not other.cancel()]
+        wait(begun)
+    for other in begun:
+        other.result()
+    return outputs
 
 
 def slices(length: int, parts: int | None = None) -> list[slice]:

@@ -45,7 +45,10 @@ def emit_exp(builder: Any, x: Any) -> Any:
     )
     whole = builder.sub(shifted, builder.bitcast(constant(shifter), bits))
     if not single:
-        whole = builder.trunc(whole, ir.IntType(32))  # Few processors convert 64-bit vectors.
+        # Few processors convert 64-bit vectors.
+        whole = builder.trunc(
+            whole, ir.VectorType(ir.IntType(32), count) if count else ir.IntType(32)
+        )
     exponent = builder.sitofp(whole, x.type)
     # ln 2 in two pieces, the first so short that its product with the exponent is exact.
     rest = times_plus(exponent, constant(-0.693359375), clipped)
