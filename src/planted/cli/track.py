@@ -32,7 +32,7 @@ def track(
     Parameters
     ----------
     movie
-        TIFF, ND2, FITS, .npy, a video, a picture of a kymograph, or a folder or quoted glob of images.
+        TIFF, ND2, FITS, .npy, a video, a kymograph picture, or a folder or quoted glob of images.
     plane
         The Z plane, from 0, of a file that has both Z and time.
     channel
@@ -57,7 +57,8 @@ def track(
         if background and not background_file:
             given["background"] = _number(background)
         with naming(movie):
-            return tracking.track(frames, **given, **options)
+            # The reader has put time first.
+            return tracking.track(frames, time_axis=time_axis and 0, **given, **options)
 
     run(work, output, overwrite, movie, mask, background_file)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planted.core import progress
-from planted.tracking import defects, levels, search, spots, tubes
+from planted.tracking import defects, levels, search, tubes
 from planted.tracking.appearance import Population, Trait
 from planted.tracking.camera import USUAL_PSF, Footage
 from planted.tracking.guess import Guess, guess
@@ -89,10 +89,8 @@ def _measure(footage: Footage, psf: float) -> Levels:
 
 def _first_search(footage: Footage, start: Guess, rng: np.random.Generator) -> Refiner:
     footage.face(start.sign)
-    given, strength = footage.given, None
-    if given.amplitude is not None:
-        norm = spots.spot_norm(start.psf, footage.dimensions)
-        strength = given.amplitude * norm / footage.typical_noise()
+    given = footage.given
+    peak = given.amplitude and given.amplitude / footage.typical_noise()
     found, width = _measure(footage, start.psf), Trait(math.log(start.psf), 0.02**2, 0.0)
     if "haze_removed" not in footage.notes and (
         haze := levels.whitening_width(footage.frames, start.psf, found)
@@ -100,7 +98,7 @@ def _first_search(footage: Footage, start: Guess, rng: np.random.Generator) -> R
         footage.remove_haze(haze)
         found = _measure(footage, start.psf)
     refiner = Refiner(
-        footage.residual, footage.width, given, strength, found, width, 3.5 * footage.psf, rng
+        footage.residual, footage.width, given, peak, found, width, 3.5 * footage.psf, rng
     )
     _search(refiner, start.step, max(found.faintest(), 3 * found.crowd))
     refiner.run(0 if given.psf and given.step else 2)

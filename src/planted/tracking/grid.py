@@ -33,7 +33,7 @@ def scratch() -> np.ndarray:
 
 @register_jitable
 def frame_error(clarity: Any, width: Any) -> Any:
-    """The variance of a position along one axis from one frame, for this strength over the noise."""
+    """One frame's variance of a position along one axis, for this strength over the noise."""
     # A faint spot's likelihood has false peaks, and says less than its curvature promises.
     return 2 * (width / clarity) ** 2 * (1 + 4 / clarity**2)
 

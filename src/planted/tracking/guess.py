@@ -56,7 +56,7 @@ def _by_skewness(
     runs: np.ndarray, frame_size: int, sign: int | None, psf: float | None
 ) -> tuple[int, float] | None:
     dimensions = 2 if runs.shape[2] > 1 else 1
-    scales = _SCALES[: max(np.sum(5 * _SCALES < runs.shape[3]), 1)] if psf is None else [psf]
+    scales = _SCALES[: max(np.sum(runs.shape[3] > 5 * _SCALES), 1)] if psf is None else [psf]
     widths = sorted({round(factor * scale, 6) for scale in scales for factor in (1, 2)})
 
     def smooth(width: float) -> np.ndarray:

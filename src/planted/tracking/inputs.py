@@ -133,8 +133,8 @@ def check_settings(
     check_positive("step", step, zero=True)
     if psf is not None and not PSF_RANGE[0] <= psf <= min(PSF_RANGE[1], view.shape[2] / 4):
         raise PlantedError(
-            f"psf is the spot's sd in pixels, from {PSF_RANGE[0]} to {PSF_RANGE[1]:.0f} and at most "
-            f"a quarter of the frame, not {psf}."
+            f"psf is the spot's sd in pixels, from {PSF_RANGE[0]} to {PSF_RANGE[1]:.0f} and at "
+            f"most a quarter of the frame, not {psf}."
         )
     if step is not None and step > 3 * (psf or PSF_RANGE[1]):
         raise PlantedError(f"A step of {step} pixels is over three spot widths. Record faster.")

@@ -27,6 +27,8 @@ class Levels(NamedTuple):
     jitter: float
     """The noise of a spot's slope, which is what moves its position. For white noise, the same."""
     clutter: float
+    brief: float
+    """The clutter that lasts at least two frames, as when a codec repeats or smears the noise."""
     crowd: float
     """The clutter with the particles that are still in the residual counted in."""
     skew: float
@@ -41,13 +43,16 @@ class Levels(NamedTuple):
         """Whether there is enough clutter to mislead."""
         return self.clutter > 0.17 * self.noise
 
-    def least_height(self, travel: np.ndarray) -> np.ndarray:
-        """The strength that clutter does not reach, for tracks that range over this many widths.
+    def least_height(self, travel: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """The strength that clutter does not reach, for tracks of this many widths and frames.
 
         Clutter has high peaks, but no long path through it stays as high.
         """
         ridge = min(_RIDGE, self.margin)
-        return self.clutter * (ridge + (self.margin - ridge) / np.sqrt(np.maximum(travel / 3, 1)))
+        lasting = ridge + (self.margin - ridge) / np.sqrt(np.maximum(travel / 3, 1))
+        # Clutter that changes offers a path a new choice every few frames.
+        changing = self.margin * np.clip(2.4 / np.sqrt(frames + 1e-9), 0.8, 1.2)
+        return np.maximum(self.clutter * lasting, self.brief * changing)
 
     def among(self, particles: float, places: float) -> "Levels":
         """Lower the margin as far as keeps the clutter's peaks at 3% of the particles in a frame.
@@ -106,7 +111,9 @@ def _measure(runs: np.ndarray, psf: float) -> Levels:
     expected = noise**2 / runs.shape[1] * (1 + 8 / math.sqrt(lasting.size))
     clutter = math.sqrt(max(_lower_spread(lasting) ** 2 - expected, 0))
     crowd = math.sqrt(max(spread**2 - expected, 0))
-    return Levels(grain, noise, jitter, clutter, crowd, _skew(pixels, grain))
+    single = np.nan_to_num(matched[:, 0]) if np.isnan(matched[:, 0]).all() else matched[:, 0]
+    brief = math.sqrt(max(_lower_spread(single[np.isfinite(single)]) ** 2 - 1.1 * noise**2, 0))
+    return Levels(grain, noise, jitter, clutter, brief, crowd, _skew(pixels, grain))
 
 
 def _stride(psf: float) -> int:

@@ -40,8 +40,8 @@ class Limit(Result):
             lines = [f"An SNR of {summary['snr_needed']:.2g} follows the particle {goal}."]
         if summary["error"] is not None:
             lines.append(
-                f"At an SNR of {summary['snr']:.2g}, it is followed in {summary['followed']:.0%} of "
-                f"the frames, with an error of {summary['error']:.2g} px; no method can beat "
+                f"At an SNR of {summary['snr']:.2g}, it is followed in {summary['followed']:.0%} "
+                f"of the frames, with an error of {summary['error']:.2g} px; no method can beat "
                 f"{summary['least_error']:.2g} px."
             )
         elif summary["snr"] is not None:

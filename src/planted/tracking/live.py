@@ -18,7 +18,7 @@ from planted.tracking.search import Live, Odds
 from planted.tracking.settings import bin_pixels
 
 _QUIET_FRAMES = 10_000
-"""The threshold is set as if for a movie this long, so noise starts a track more rarely than that."""
+"""The threshold is that of a movie this long, so noise starts a track more rarely than that."""
 _CONFIRMED = 1.5
 """Sightings after its birth before a track is reported, so that no single flash is."""
 

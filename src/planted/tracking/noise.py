@@ -8,6 +8,7 @@ They are worked out for the user.
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from planted.tracking import background
 
@@ -28,7 +29,11 @@ def gains(
     logs = background.fit(np.log(typical / level)[None], down, across)[0]
     logs = down.pixel_modes.astype("f4") @ logs @ across.pixel_modes.astype("f4").T
     in_time = _middle((variances / typical).reshape(len(variances), -1), axis=1)
-    in_time = background.keep_significant(np.log(np.clip(np.nan_to_num(in_time, nan=1), 0.1, 10)))
+    in_time = np.nan_to_num(in_time, nan=1)
+    # A frame that repeats the last one seems to have no noise, but has that one's.
+    recent = sliding_window_view(np.pad(in_time, (7, 0), "wrap"), 8).max(axis=1)
+    in_time = np.where(in_time < 0.2 * recent, recent, in_time)
+    in_time = background.keep_significant(np.log(np.clip(in_time, 0.1, 10)))
     in_time -= np.median(in_time)
     return np.exp(-in_time / 2), np.exp(np.clip(logs, -4, 4) / -2, dtype="f4") / math.sqrt(level)
 

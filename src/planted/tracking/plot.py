@@ -1,6 +1,6 @@
 """Pictures of tracks."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ TRACK_COLORS = ("#ffb000", "#4dc3ff", "#ff6b9d", "#5fe08a", "#ff7a45", "#c9a0ff"
 _MOST_VERTICES = 200_000
 
 
-def _draw_tracks(axes: Axes, table: pd.DataFrame, **style: Any) -> None:
+def _draw_tracks(axes: Axes, table: pd.DataFrame, color: str | None = None) -> None:
     down = "y" if "y" in table else "frame"
     table = table[table["frame"] % (1 + len(table) // _MOST_VERTICES) == 0]
     table = table.sort_values("particle", kind="stable")
@@ -27,9 +27,9 @@ def _draw_tracks(axes: Axes, table: pd.DataFrame, **style: Any) -> None:
     places[np.asarray(table.get("presence", np.ones(len(table))) < 0.5)] = np.nan
     lines = np.split(places, starts[1:])
     colors = [TRACK_COLORS[name % len(TRACK_COLORS)] for name in names]
-    axes.add_collection(LineCollection(lines, **({"colors": colors, "lw": 1.0} | style)), False)
+    axes.add_collection(LineCollection(lines, colors=color or colors, lw=1.0), False)
     # A dot where each track starts, which is all there is to see of an immobile particle.
-    axes.scatter(*places[starts].T, s=5, c=style.get("colors", colors), linewidths=0)
+    axes.scatter(places[starts, 0], places[starts, 1], s=5, c=color or colors, linewidths=0)
 
 
 def _panels(
@@ -69,7 +69,7 @@ def overview(figure: Figure, tracks: "Tracks") -> None:
     panels = _panels(figure, image, box, titles, flat)
     _draw_tracks(panels[1], tracks.table)
     if tracks.truth is not None:
-        _draw_tracks(panels[2], tracks.truth, colors="white")
+        _draw_tracks(panels[2], tracks.truth, color="white")
 
 
 def motion(figure: Figure, tracks: "Tracks") -> None:

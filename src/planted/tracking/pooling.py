@@ -21,7 +21,10 @@ def pool(values: np.ndarray, weights: np.ndarray, caution: float = 1) -> tuple[f
         # Clipped, so that one false track does not pass for a diverse population.
         square = np.minimum((values - mean) ** 2, 12 / softened)
         information = softened @ softened
-        excess, error = softened**2 @ (square - 1 / weights) / information, math.sqrt(2 / information)
+        excess, error = (
+            softened**2 @ (square - 1 / weights) / information,
+            math.sqrt(2 / information),
+        )
         if excess <= error * (1 if spread else caution):
             return float(mean), 0.0
         spread = excess - error

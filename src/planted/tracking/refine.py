@@ -32,8 +32,8 @@ class Refiner:
     residual: np.ndarray
     width: int
     given: Given
-    strength: float | None
-    """The strength of every particle, if it was given."""
+    peak: float | None
+    """The height of every spot, if it was given."""
     levels: Levels
     log_width: Trait
     widest: float
@@ -52,7 +52,7 @@ class Refiner:
         return math.exp(self.log_width.mean)
 
     def _population(self, points: np.ndarray) -> Population:
-        given = self.strength
+        given = self.peak and self.peak * spots.spot_norm(self.psf, self.dimensions)
         strength = Trait(given, 0.0, 0.0) if given else appearance.learn_strength(points)
         # Taking out haze lowers the noise of a spot's sum, but not that of its slope.
         noise = max(self.levels.noise, 0.95 * self.levels.jitter)
@@ -66,6 +66,9 @@ class Refiner:
         if not len(found):
             return
         found["grid_y"], found["grid_x"] = found["y"], found["x"]
+        # The search assumes more noise than there is, and its blurred spots seem fainter for it.
+        blur = found["x_var"] * np.maximum(1 - (self.levels.noise / found["noise"]) ** 2, 0)
+        found["seen_strength"] *= (1 + blur / (2 * found["width"] ** 2)) ** (self.dimensions / 2)
         found, dropped = tubes.trim(found, np.ones(found["track"][-1] + 1, bool))
         self._give_back(dropped)
         if len(found):

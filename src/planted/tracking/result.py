@@ -52,16 +52,16 @@ class Tracks(Result):
         lines = [
             f"Found {count:,} {summary['polarity']} particle{'s' * (count > 1)} "
             f"in {frames:,} frames.",
-            f"A typical spot has an sd of {summary['psf']:.2f} px and a peak of {snr:.2g} times the "
-            f"noise, and is located to {self.table['x_sd'].median():.2g} px.",
+            f"A typical spot has an sd of {summary['psf']:.2f} px and a peak of {snr:.2g} times "
+            f"the noise, and is located to {self.table['x_sd'].median():.2g} px.",
             self._diffusion("", "px²/frame"),
         ]
         if "diffusion_um2_per_s" in summary:
             lines[-1] = self._diffusion("_um2_per_s", "µm²/s")
         if "score" in summary:
             lines.append(
-                "Against the truth: F1 {f1:.3f}, IDF1 {idf1:.3f}; 95% intervals hold {coverage:.1%} "
-                "of the positions.".format(**summary["score"])
+                "Against the truth: F1 {f1:.3f}, IDF1 {idf1:.3f}; 95% intervals hold "
+                "{coverage:.1%} of the positions.".format(**summary["score"])
             )
         return lines + self._remarks()
 
@@ -73,8 +73,9 @@ class Tracks(Result):
     def _remarks(self) -> list[str]:
         summary = self.summary
         remarks = {
-            "bad_pixels": "{:,} hot or dead pixels",
-            "flashes": "{:,} pixels hit by single flashes",
+            "bad_pixels": "hot or dead pixels ({:,})",
+            "flashes": "pixels hit by single flashes ({:,})",
+            "saturated": "any large saturated regions",
             "stripes": "read-out stripes",
             "texture_removed": "a fixed texture",
             "haze_removed": "a haze (which makes spots look somewhat narrower and fainter)",

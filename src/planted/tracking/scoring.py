@@ -15,7 +15,7 @@ def score(found: pd.DataFrame, truth: pd.DataFrame, *, tolerance: float = 2.0) -
         ``f1`` counts positions within `tolerance` pixels, matched one to one in each frame.
         ``idf1`` also needs the right identity, with tracks matched one to one. ``followed`` is
         the share of true positions that lie on the matched track. ``error`` is the root mean
-        square error along one axis, and ``coverage`` the share of 95% intervals that hold the truth.
+        square error along one axis, and ``coverage`` the share of 95% intervals that cover.
     """
     from scipy.optimize import linear_sum_assignment
 

@@ -1,6 +1,7 @@
 """What a user may tell the tracker. Whatever is None is learned."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def bin_pixels(image: np.ndarray, factor: int) -> np.ndarray:
     height, width = image.shape[-2:]
     tall = min(factor, height)
     real = np.result_type(image.dtype, np.float32)
-    rows = sum(image[..., k : height - height % tall : tall, :].astype(real) for k in range(tall))
-    blocks = sum(rows[..., k : width - width % factor : factor] for k in range(factor))
+    rows: Any = sum(
+        image[..., k : height - height % tall : tall, :].astype(real) for k in range(tall)
+    )
+    blocks: Any = sum(rows[..., k : width - width % factor : factor] for k in range(factor))
     return blocks / (tall * factor)

@@ -155,7 +155,7 @@ def _visible(
     for particle in range(particles if longest_gap else 0):
         frame = 0
         while (frame := frame + 5 + random.geometric(1 / 20)) < length:
-            dark = random.integers(1, longest_gap + 1)
+            dark = int(random.integers(1, longest_gap + 1))
             visible[frame : frame + dark, particle] = False
             frame += dark
     return visible

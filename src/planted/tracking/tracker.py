@@ -3,9 +3,10 @@
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from planted.core.errors import check_count, check_positive
+from planted.core.errors import PlantedError, check_count, check_positive
 from planted.core.randomness import Seed, generator
 from planted.files.movie import Movie
 from planted.tracking import inputs
@@ -59,7 +60,7 @@ def track(
     mask : (H, W), optional
         Nonzero where to track; other pixels are missing data.
     region : (top, bottom, left, right), optional
-        Track only in these rows and columns, as in a slice. Positions stay those of the whole frame.
+        Track only in these rows and columns, as in a slice. Positions stay the whole frame's.
     spectrogram : bool, optional
         The data is power against time and frequency, so each channel has its own floor and noise.
     time_axis : int, optional
@@ -109,6 +110,8 @@ def track(
     del blocks
     points = strongest(records.arrange(points), particles)
     tables, found = tabulate(points, view, given)
+    if len(view.source.shape) == 2 and time_axis is None and not spectrogram:
+        _refuse_a_still(tables["per_particle"])
     summary = found | summary
     add_units(tables, summary)
     pictures, numbers, binning = preview(view)
@@ -120,6 +123,18 @@ def track(
         preview_place=[view.rows.start, view.columns.start, binning],
         **tables,
     )
+
+
+def _refuse_a_still(each: pd.DataFrame | None) -> None:
+    """Read as a kymograph, one frame's round spots are lines hardly longer than they are wide."""
+    if (
+        each is not None
+        and np.median((each["last_frame"] - each["first_frame"]) / each["width"]) < 7
+    ):
+        raise PlantedError(
+            "This looks like a single frame of round spots, and tracking needs a movie. "
+            "If it is a kymograph of brief events, pass --time-axis 0 (time_axis=0)."
+        )
 
 
 def _about_the_movie(blocks: list[Block], view: View) -> dict[str, Any]:

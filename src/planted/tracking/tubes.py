@@ -10,7 +10,7 @@ EXTENSION = 12
 
 
 def nearest_seen(points: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The last seen record up to each record and the first from it on, or -1 if its track has none."""
+    """The last seen record up to each one and the first from it on; -1 if its track has none."""
     index, track = np.arange(len(points)), points["track"]
     before = np.maximum.accumulate(np.where(seen, index, 0))
     after = np.minimum.accumulate(np.where(seen, index, len(points) - 1)[::-1])[::-1]
@@ -31,7 +31,7 @@ def _breaks(points: np.ndarray, seen: np.ndarray, before: np.ndarray) -> np.ndar
 
 
 def trim(points: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keep the `wanted` tracks from first to last sighting, split where they break; and the rest."""
+    """The `wanted` tracks from first to last sighting, split where they break; and the rest."""
     seen = (points["presence"] > 0.5) & (points["strength_weight"] > 0)
     before, after = nearest_seen(points, seen)
     broken = _breaks(points, seen, before)

@@ -51,7 +51,7 @@ def _looks_like_a_spot(points: np.ndarray, levels: Levels, psf: float, widest: f
     seen = points["presence"] > 0.5
     travel = _extent(points, seen) / psf
     height = records.track_mean(points, points["seen_strength"], points["presence"])
-    plausible = height > levels.least_height(travel)
+    plausible = height > levels.least_height(travel, records.per_track(points, seen))
     # Flashes do not come in successive frames, and hot pixels are narrow and stay put.
     in_a_row = seen & np.roll(seen, 1) & ~records.is_first(points)
     plausible &= 3 * records.per_track(points, in_a_row) > records.per_track(points, seen)
