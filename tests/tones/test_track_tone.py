@@ -31,6 +31,7 @@ def share_within(tone, pitch, tolerance):
 
 
 SWAY = 430 + 60 * np.sin(0.8 * TIME)
+TUNE = 440 * 2 ** (np.array([0, 2, 0, 4] * 6)[(3 * TIME).astype(int)] / 12)
 SCENES = {
     "faint": (SWAY, lambda p: 0.3 * wave(p) + NOISE, 6),
     "noise-free": (SWAY, wave, 1),
@@ -45,6 +46,10 @@ SCENES = {
     "strong second harmonic": (SWAY / 2, lambda p: wave(p, [0.5, 3, 0.5]) + NOISE, 3),
     "odd harmonics": (SWAY / 2, lambda p: np.sign(wave(p)) + NOISE, 3),
     "steady": (440, lambda p: 0.3 * wave(p) + NOISE + hum(3), 1),
+    "steady at a multiple of mains": (250, lambda p: 0.3 * wave(p) + NOISE, 1),
+    "a tune that returns to its notes": (TUNE, lambda p: 1.4 * wave(p) + NOISE, 12),
+    "quieter at first": (SWAY, lambda p: (0.35 * wave(p) + NOISE) * (0.05 + (TIME > 3.5)), 6),
+    "weak fundamental": (SWAY / 2, lambda p: wave(p, [0.03, 1]), 3),
     "steady and noise-free": (440, wave, 0.2),
 }
 
@@ -62,6 +67,7 @@ EMPTY = {
     "band": signal.lfilter(*signal.butter(4, [300, 600], "band", fs=RATE), NOISE),
     "resonant": signal.lfilter(*signal.iirpeak(700, 8, fs=RATE), NOISE),
     "bursts": NOISE * np.repeat([1, 5, 0, 1, 1, 5, 5, 1] * 4, 1000),
+    "quieter at first": NOISE * (0.01 + (TIME > 3.5)),
     "clicks": NOISE + 50 * (np.arange(len(TIME)) % 1777 == 0),
     "loud hum": NOISE + hum(100),
     "faint hum": NOISE + hum(0.15, 60),
@@ -106,6 +112,16 @@ def test_silences_part_the_stretches_and_passage_borders_do_not(monkeypatch):
     assert rows["time"].is_monotonic_increasing
     spans = rows[rows["presence"] > 0.5].groupby("particle")["time"].agg(["min", "max"])
     np.testing.assert_allclose(spans, [[0, 3.5], [4.5, 8]], atol=0.12)
+
+
+def test_digital_silence_is_not_taken_for_the_noise():
+    samples = (0.35 * wave(SWAY) + NOISE) * (TIME > 5)
+    assert share_within(track_tone(samples, RATE), SWAY, 6) == pytest.approx(3 / 8, abs=0.03)
+
+
+def test_echoes_do_not_pull_a_bird_down_an_octave(data):
+    rows = track_tone(*planted.read_audio(data / "tracking/robin.ogg")).table
+    assert np.mean(rows["frequency"] < 1700) < 0.01  # Its spectrogram is empty below that.
 
 
 def test_units_and_channels_do_not_matter():

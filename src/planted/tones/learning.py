@@ -21,6 +21,8 @@ _FRAME_WEIGHT = 0.6
 _QUIET = 0.2
 _ROUNDS = 3
 _PADDING = 4
+_ECHOES = 1000
+"""A tone counts as no more than this many times the noise: 30 dB."""
 
 
 class Fit(NamedTuple):
@@ -37,13 +39,13 @@ def learn(white: np.ndarray, window: int, first: Path, limits: Limits) -> Fit:
     count = limits.harmonics or HARMONICS
     top = 4 * count * first.frequency[_sure(first)].max()
     spectrum = spectra.spectrogram(white, window, OVERLAP, _PADDING, top)
-    soft = spectrum._replace(power=spectra.softened(spectrum.power))
-    frames = np.arange(len(soft.power))
+    frames = np.arange(len(spectrum.power))
     path = Path(*(values[np.minimum(frames // 2, len(values) - 1)] for values in first))
+    soft = spectrum._replace(power=spectra.softened(_masked(spectrum, path, count)))
     path = path._replace(presence=path.presence * (frames % 2 == 0))
     step, rates = 0.15, (0.02, 0.02)
     for _ in range(_ROUNDS):
-        path = path._replace(frequency=path.frequency * _octave(soft, path, count, limits))
+        path = path._replace(frequency=path.frequency * _octave(spectrum, path, count, limits))
         strengths = _strengths(soft, path, count)
         grid = _grid(path, strengths, limits.bins(window), window)
         log_ratio = _loud_or_quiet(soft, grid, strengths)
@@ -53,6 +55,13 @@ def learn(white: np.ndarray, window: int, first: Path, limits: Limits) -> Fit:
         path = chain.summarise(chain.smooth(log_ratio, model), grid, 1.5)
         rates = _rates(path.presence)
     return Fit(path, strengths, step, spectrum)
+
+
+def _masked(spectrum: Spectrogram, path: Path, count: int) -> np.ndarray:
+    """Beside a loud tone, its own echoes are the noise. Else a subharmonic would collect them."""
+    frames = np.arange(len(spectrum.power))
+    partials = spectra.along(spectrum, frames, np.outer(path.frequency, np.arange(1, count + 1)))
+    return spectrum.power / (partials.max(axis=1, keepdims=True) / _ECHOES).clip(1).astype("f4")
 
 
 def _loud_or_quiet(soft: Spectrogram, grid: np.ndarray, strengths: np.ndarray) -> np.ndarray:
@@ -83,14 +92,14 @@ def _strengths(soft: Spectrogram, path: Path, count: int) -> np.ndarray:
     return np.where(kept, excess.clip(0.2, 30 / np.arange(1, count + 1) ** 1.3), 0)
 
 
-def _octave(soft: Spectrogram, path: Path, count: int, limits: Limits) -> float:
+def _octave(spectrum: Spectrogram, path: Path, count: int, limits: Limits) -> float:
     """The factor from the path to the fundamental: the highest that explains all the partials."""
     frames = _sure(path)
     sixths = np.arange(1, 6 * 6 + 1)
-    power = spectra.along(soft, frames, np.outer(path.frequency[frames], sixths / 6))
-    excess = (power.mean(axis=0) - 1).clip(0)
+    power = spectra.along(spectrum, frames, np.outer(path.frequency[frames], sixths / 6))
+    excess = (spectra.softened(power).mean(axis=0) - 1).clip(0)
     gain = excess - np.log1p(excess)
-    low, high = limits.bins(soft.window)
+    low, high = limits.bins(spectrum.window)
     middle = np.median(path.frequency[frames])
     gains = {
         unit: gain[unit - 1 :: unit].sum()

@@ -42,6 +42,8 @@ def find_lines(samples: np.ndarray, rate: float) -> np.ndarray:
     company &= typical[peaks] > 4 * floor[peaks]
     lone = peaks[company.sum(axis=1) < 3]
     fixed = np.array([peak for peak in lone if _stays(power, peak, floor[peak])], int)
+    if len(fixed):
+        fixed = fixed[~_come_and_go(samples, window, fixed, floor[fixed])]
     below, at, above = (np.log(typical[fixed[:_MOST_LINES] + shift]) for shift in (-1, 0, 1))
     offset = 0.5 * (below - above) / np.minimum(below - 2 * at + above, -1e-9)
     return (fixed[:_MOST_LINES] + offset) * rate / window
@@ -70,13 +72,27 @@ def _stays(power: np.ndarray, peak: int, floor: float) -> bool:
     return bool(tops.min() * doubt > np.median(tops) / 1.5 and tops.min() * doubt > parts.max() / 4)
 
 
+def _come_and_go(
+    samples: np.ndarray, window: int, peaks: np.ndarray, floor: np.ndarray
+) -> np.ndarray:
+    """Which peaks are notes that a tune returns to: in short windows, loud or gone by turns."""
+    short = fft.prev_fast_len(max(window // 6, 16), real=True)
+    cells = np.rint(2 * peaks * short / window).astype(int)
+    power = powers(samples, short, short // 2, 2, cells.max() + 1)[:, cells]
+    low, high = np.quantile(power / floor, [0.25, 0.9], axis=0)
+    return (high > 6) & (low < np.maximum(0.7, high / 1000)) & (low < high / 15)
+
+
 def is_hum(lines: np.ndarray) -> np.ndarray:
-    """Which lines are harmonics of 50 or 60 Hz, given that one of the first six is there."""
+    """Which lines are harmonics of 50 or 60 Hz, given that a low one is there.
+
+    A lone line above the third is more likely a tone at a round frequency, such as 250 Hz.
+    """
     hum = np.zeros(len(lines), bool)
     for mains in (50, 60):
         order = np.maximum(np.rint(lines / mains), 1)
         fits = abs(lines - order * mains) < 0.5 + 0.005 * lines
-        hum |= fits & (fits & (order <= 6)).any()
+        hum |= fits & (fits & (order <= (6 if fits.sum() > 1 else 3))).any()
     return hum
 
 

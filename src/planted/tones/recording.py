@@ -102,6 +102,8 @@ def track_tone(
 
 
 def _checked(samples: Any, rate: float) -> np.ndarray | LazyFrames:
+    if np.ndim(rate):
+        raise PlantedError("rate must be one number. Give the samples first, then their rate.")
     check_positive("rate", math.nan if rate is None else rate)
     if not isinstance(samples, LazyFrames):
         samples = np.asarray(samples)

@@ -9,6 +9,7 @@ that of a steady tone less, and that of an intermittent one more.
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from planted.tones.spectra import powers
@@ -23,8 +24,14 @@ def whiten(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndarray:
     wanted = min(max(rate / 4, 256), len(samples) / 6)
     window = fft.prev_fast_len(max(int(wanted), 16), real=True)
     power = powers(samples, window, window // 2)
-    loudness = power.sum(axis=1)
-    power = power[loudness >= 1e-9 * loudness.max()]  # Digital silence is not noise.
+    loudness = power[:, 3:].sum(axis=1)
+    audible = loudness >= 1e-9 * loudness.max()  # Digital silence is not noise.
+    gain = _gain_in_lulls(power[:, 3:], audible)
+    if gain.max() > 1:
+        centres = np.arange(1, len(gain) + 1) * (window // 2)
+        samples *= np.interp(np.arange(len(samples)), centres, gain)
+        power = powers(samples, window, window // 2)
+    power = power[audible]
     size = fft.next_fast_len(len(samples), real=True)
     spectrum = fft.dct(_faded(samples, window // 8), n=size, norm="ortho")
     per_bin = 2 * size / window
@@ -39,6 +46,19 @@ def whiten(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndarray:
     floor[:3] = floor[:4].max()  # A sharp edge at zero would make the filter ring.
     spectrum *= np.interp(np.arange(size) / per_bin, np.arange(len(floor)), floor**-0.5)
     return fft.idct(spectrum, norm="ortho", overwrite_x=True)[: len(samples)]
+
+
+def _gain_in_lulls(power: np.ndarray, audible: np.ndarray) -> np.ndarray:
+    """For each frame, what brings noise that is quiet for over a second up to its usual level.
+
+    A tone there would otherwise be judged against the louder noise elsewhere. The noise must be
+    quiet in every band, lest its loudest band be raised above the rest.
+    """
+    ratio = power / (np.exp(np.log(power[audible] + np.float32(1e-30)).mean(axis=0)))
+    bands = np.transpose([np.median(band, axis=1) for band in np.array_split(ratio, 4, axis=1)])
+    level = np.max(bands / (np.quantile(bands[audible], 0.6, axis=0) + 1e-30), axis=1)
+    level = sliding_window_view(np.pad(np.where(audible, level, 1), 4, "edge"), 9).max(axis=1)
+    return np.where(level < 0.8, level.clip(1e-8), 1) ** -0.5
 
 
 def _noise_spectrum(power: np.ndarray, spectrum: np.ndarray, per_bin: float) -> np.ndarray:
