@@ -1,4 +1,3 @@
-import pandas as pd
 import pytest
 
 import planted
@@ -44,7 +43,7 @@ def test_a_sweep_resumes_and_refuses_other_settings(command, tmp_path):
     line = ["polymer", "sweep", "--signal", 1, 2, "--steps", 8, "--repeats", 2, "-o", tmp_path]
     first = command(*line)
     journal = (tmp_path / "sweep.jsonl").read_bytes()
-    assert pd.read_csv(tmp_path / "table.csv")["signal"].tolist() == [1, 1, 2, 2]
+    assert planted.load(tmp_path).table["signal"].tolist() == [1, 1, 2, 2]
     assert command(*line, "--noise", 1) == first
     code, _, err = command(*line, "--samples", 7)
     assert code == 2

@@ -10,8 +10,8 @@ from cyclopts import App, Parameter
 
 from planted import polymer
 from planted.cli.shared import Output, Overwrite, keywords_of, run
-from planted.core import progress, storage, sweeping
-from planted.core.folder import check_folder, writing
+from planted.core import progress, sweeping
+from planted.core.folder import check_folder
 from planted.core.result import Result
 from planted.polymer.model import Signals
 
@@ -69,23 +69,21 @@ def sweep(
     scheduler
         The address of a Dask scheduler, such as tcp://127.0.0.1:8786.
     output
-        Folder for table.csv, and for the finished points from which a rerun resumes.
+        Folder for the result, and for the finished points from which a rerun resumes.
     """
     over = {"signal": signal} | ({"assumed_signal": assumed_signal} if assumed_signal else {})
     noises = {name: options[name] for name in ("noise", "assumed_noise") if name in options}
     for extreme in (min, max):  # Refuse now what would otherwise fail hours later.
         Signals.checked(**{name: extreme(values) for name, values in over.items()}, **noises)
     if output is not None:
-        check_folder(output, ["table.csv"], overwrite=overwrite)
+        check_folder(output, overwrite=overwrite)
     defaults = polymer.ensemble.__kwdefaults__ or {}
     changed = {name: value for name, value in options.items() if value != defaults[name]}
     function = functools.partial(polymer.ensemble, **changed)
     table = sweeping.sweep(
         function, over, repeats=repeats, rng=rng, scheduler=scheduler, folder=output
     )
-    shown = table[[*over, "repeat", "overlap", "mse", "mean_mse", "log_partition"]]
-    progress.say(shown.to_string(index=False, max_rows=30 if output else None))
-    if output is not None:
-        with writing(output, overwrite=overwrite) as staging:
-            storage.write_table(table, staging / "table.csv")
-        progress.say(f"Table: {output / 'table.csv'}")
+    settings = defaults | changed | over | {"repeats": repeats, "rng": rng}
+    result = polymer.Sweep(table=table, summary={"ensembles": len(table)}, settings=settings)
+    progress.say(result.listing(30 if output else None))
+    run(lambda: result, output, overwrite)

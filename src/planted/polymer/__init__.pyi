@@ -18,6 +18,7 @@ from .scaling import Exponents as Exponents
 from .scaling import exponents as exponents
 from .single import Run as Run
 from .single import run as run
+from .swept import Sweep as Sweep
 from .transition import FiniteSize as FiniteSize
 from .transition import finite_size as finite_size
 from .transition import threshold_bounds as threshold_bounds

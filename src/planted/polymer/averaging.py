@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core import progress
-from planted.core.jit import kernel
+from planted.core.jit import exact_kernel
 from planted.core.threads import thread_count, thread_map
 from planted.polymer import passes
 from planted.polymer.boxes import Boxes, check_range, grow, overconfidence, radii
@@ -105,7 +105,7 @@ def average(
     return Sums(total, len(samples))
 
 
-@kernel
+@exact_kernel
 def _measure(
     boxes: Boxes,
     seed: np.uint64,
@@ -132,7 +132,7 @@ def _measure(
         _add_sample(notes[0], notes[1], asked, sums)
 
 
-@kernel
+@exact_kernel
 def _smooth(forward: np.ndarray, backward: np.ndarray, signal: int, out: np.ndarray) -> None:
     """Join the two passes into the probability of the true site, given all images."""
     gain = 1.0  # The two passes' normalisers so far, over Z.
@@ -142,7 +142,7 @@ def _smooth(forward: np.ndarray, backward: np.ndarray, signal: int, out: np.ndar
         gain *= backward[time, signal, passes.GROWTH] / forward[time, signal, passes.GROWTH]
 
 
-@kernel
+@exact_kernel
 def _add_sample(
     forward: np.ndarray, backward: np.ndarray, asked: np.ndarray, sums: np.ndarray
 ) -> None:

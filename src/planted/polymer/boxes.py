@@ -5,7 +5,8 @@ but a millionth of them. A student who trusts the pixels too much is drawn furth
 noise, as t^(2/3), and the box allows for that.
 
 Each box is one flat array. A gutter of dead sites ends every line, so that a step along any axis
-is one long convolution that cannot leak from one line into the next.
+is one long convolution that cannot leak from one line into the next. More dead sites fill the last
+vector.
 """
 
 import math
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planted.core.errors import PlantedError
+from planted.core.lanes import LANES
 from planted.polymer.disorder import addresses
 from planted.polymer.model import Walk
 
@@ -98,6 +100,7 @@ def grow(walk: Walk, radius: np.ndarray) -> Boxes:
     for stage, (side, half) in enumerate(zip(sides, halves, strict=True)):
         site = np.indices((side,) * walk.dimensions, np.int32).reshape(walk.dimensions, -1)
         site = site[::-1] - half
+        site = np.pad(site, [(0, 0), (0, -site.shape[1] % LANES)], constant_values=half + 1)
         inside = (site <= half).all(axis=0)
         later = min(stage + 1, len(sides) - 1)
         strides = sides[later] ** np.arange(walk.dimensions)

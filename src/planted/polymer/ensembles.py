@@ -46,8 +46,8 @@ class Ensemble(Result):
             return f"{last[name]:.4g}" + ("" if error is None else f" ± {error:.2g}")
 
         return [
-            f"Over {last['step']:,} steps the student is on the true site "
-            f"{shown('overlap')} of the time ({self.settings['samples']:,} samples).",
+            f"Up to step {last['step']:,} the student is on the true site "
+            f"{shown('overlap')} of the time (samples: {self.settings['samples']:,}).",
             f"At the end, the squared error is {shown('mse')} for a draw from the filter and "
             f"{shown('mean_mse')} for its mean; ln Z is {shown('log_partition')}.",
             "The student is Bayes-optimal." if last["matched"] else "The student is mismatched.",
@@ -78,7 +78,7 @@ def ensemble(
     assumed_signal: float | None = None,
     assumed_noise: float | None = None,
     steps: int = 256,
-    samples: int = 1000,
+    samples: int = 4000,
     dimensions: int = 1,
     kernel: Kernel = "lazy",
     step: float = LAZY_STEP,

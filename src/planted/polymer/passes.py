@@ -5,11 +5,16 @@ changes just one pixel of an image, so all signals share the noise and its expon
 
 The backward pass is the same step, run from the last image to the first. The overlap needs the
 two passes only at the walker's true site, so no more than one box of weights is ever held.
+
+Sums are taken in explicit lanes. Left to choose their order, the compiler chooses differently for
+fresh and for cached code, and a first run would differ from later ones in the last digit.
 """
 
 import numpy as np
 
-from planted.core.jit import kernel
+from planted.core import lanes
+from planted.core.jit import exact_kernel
+from planted.core.lanes import LANES, load, store
 from planted.core.vector import exp
 from planted.polymer.boxes import LINE, Boxes
 from planted.polymer.disorder import fill_noise
@@ -32,7 +37,7 @@ def workspace(boxes: Boxes, count: int) -> np.ndarray:
     return memory[start : start + 6 * length].reshape(6, length)
 
 
-@kernel
+@exact_kernel
 def _exponentiate(noise: np.ndarray, beta: float, address: np.ndarray, out: np.ndarray) -> None:
     """exp(β noise), as the square of a float32, which alone would overflow. Spoils `noise`."""
     half = np.float32(beta / 2)
@@ -43,7 +48,7 @@ def _exponentiate(noise: np.ndarray, beta: float, address: np.ndarray, out: np.n
         out[i] = root * root if address[i] else 0.0
 
 
-@kernel
+@exact_kernel
 def _absorb(
     moved: np.ndarray,
     weights: np.ndarray,
@@ -56,12 +61,13 @@ def _absorb(
     """Bayes' rule for each signal, but for the division, which `scales` leaves to the next step."""
     for signal in range(boosts.size):
         scale = scales[signal]
-        total = arriving = planted = 0.0
-        for i in range(weights.size):
-            value = moved[signal, i] * weights[i] * scale
-            value = value if value > _NEGLIGIBLE else 0.0
-            fields[signal, i] = value
-            total += value
+        sums = load(weights, (0,)) * 0.0
+        for i in range(0, weights.size, LANES):
+            value = load(moved, (signal, i)) * load(weights, (i,)) * scale
+            value = lanes.if_below(_NEGLIGIBLE, value, value, 0.0)
+            store(fields, (signal, i), value)
+            sums += value
+        total, arriving, planted = lanes.total(sums), 0.0, 0.0
         if truth >= 0:
             arriving = moved[signal, truth] * scale
             planted = fields[signal, truth] * boosts[signal]
@@ -73,39 +79,49 @@ def _absorb(
         notes[signal, AT_TRUTH] = planted * scales[signal]
 
 
-@kernel
+@exact_kernel
+def _moments(weights: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """The weighted sums of `values` and of their squares."""
+    first = second = load(values, (0,)) * 0.0
+    for i in range(0, values.size, LANES):
+        value = load(values, (i,))
+        term = load(weights, (i,)) * value
+        first += term
+        second += term * value
+    return lanes.total(first), lanes.total(second)
+
+
+@exact_kernel
 def _observe(
     fields: np.ndarray,
     scales: np.ndarray,
     position: np.ndarray,
     truth: np.ndarray,
+    offset: np.ndarray,
     notes: np.ndarray,
 ) -> None:
     """Finish the division, and note the filter's errors and spread, summed over the axes."""
     for signal in range(scales.size):
         scale, scales[signal] = scales[signal], 1.0
-        collision = error = variance = displacement = 0.0
-        for i in range(fields.shape[1]):
-            probability = fields[signal, i] * scale
-            fields[signal, i] = probability
-            collision += probability * probability
+        field = fields[signal]
+        error = variance = displacement = 0.0
+        for i in range(0, field.size, LANES):
+            store(field, (i,), load(field, (i,)) * scale)
         for axis in range(truth.size):
-            first = second = 0.0
             centre = np.float64(truth[axis])
-            for i in range(fields.shape[1]):
-                offset = position[axis, i] - centre
-                first += fields[signal, i] * offset
-                second += fields[signal, i] * offset * offset
+            for i in range(offset.size):
+                offset[i] = position[axis, i] - centre
+            first, second = _moments(field, offset)
             error += first**2
             variance += max(second - first**2, 0.0)
             displacement += second + centre * (2 * first + centre)
         notes[signal, MEAN_ERROR] = error
         notes[signal, VARIANCE] = variance
         notes[signal, DISPLACEMENT] = displacement
-        notes[signal, COLLISION] = collision
+        notes[signal, COLLISION] = _moments(field, field)[0]
 
 
-@kernel
+@exact_kernel
 def _index(site: np.ndarray, side: int, radius: int) -> int:
     """Where a site lies in a flat box, or -1 if it is outside."""
     index = 0
@@ -116,7 +132,7 @@ def _index(site: np.ndarray, side: int, radius: int) -> int:
     return index
 
 
-@kernel
+@exact_kernel
 def _padded(
     memory: np.ndarray, count: int, size: int, margin: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -127,7 +143,7 @@ def _padded(
     return whole, inside, inside.reshape(count, size)
 
 
-@kernel
+@exact_kernel
 def _enter(
     boxes: Boxes, stage: int, backward: bool, before: np.ndarray, fields: np.ndarray
 ) -> None:
@@ -149,7 +165,7 @@ def _enter(
                     fields[signal, target] = before[signal, source]
 
 
-@kernel
+@exact_kernel
 def run_pass(
     boxes: Boxes,
     seed: np.uint64,
@@ -192,5 +208,5 @@ def run_pass(
             truth = _index(path[time], side, boxes.radius[stage])
             _absorb(result, weights, truth, boosts, scales, fields, notes[time])
             if asked[time] and not backward:
-                _observe(fields, scales, position, path[time], notes[time])
+                _observe(fields, scales, position, path[time], weights, notes[time])
         before = fields

@@ -67,14 +67,17 @@ class FiniteSize(Result):
 
     def describe(self) -> list[str]:
         lower, upper = self.summary["lower_bound"], self.summary["upper_bound"]
-        steepens, flattens = self.summary["steepens"], self.summary["flattens"]
+        steepens, flattens = (
+            ", ".join(map("{:g}".format, self.summary[trend])) or "none"
+            for trend in ("steepens", "flattens")
+        )
         return [
             f"Exact bounds put a threshold between {lower:.3f} and {upper:.3f}."
             if lower
             else f"Exact bounds do not require a threshold; any lies below {upper:.3f}.",
-            f"Up to step {self.settings['steps']:,}, the overlap's decay steepens with time at "
-            f"signals {steepens or 'none'}, and flattens at {flattens or 'none'}.",
-            "A decay can still level off at later times, so this alone proves no threshold.",
+            f"Signals at which the overlap's decay steepens up to step {self.settings['steps']:,}: "
+            f"{steepens}. Those at which it flattens: {flattens}.",
+            "A decay can still level off later, so this alone does not prove a threshold.",
         ]
 
     def draw_on(self, axes: "Axes", column: str = "decay") -> None:

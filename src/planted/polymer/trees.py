@@ -54,13 +54,13 @@ class Tree(Result):
     def describe(self) -> list[str]:
         last = self.summary
         fate = "recovers the planted path" if last["recovered"] else "loses the planted path"
-        need = (
-            "no signal" if last["threshold"] is None else f"a signal over {last['threshold']:.5g}"
-        )
+        need = "no true signal would be enough"
+        if last["threshold"] is not None:
+            need = f"with these beliefs, the true signal must pass {last['threshold']:.5g}"
         return [
             f"At depth {last['depth']:,g} the overlap is {last['overlap']:.6g} and the mean ln Z "
             f"is {last['log_partition']:.7g}.",
-            f"In the limit this student {fate}: {need} would do.",
+            f"In the limit this student {fate}: {need}.",
         ]
 
     def draw_fronts(self, axes: "Axes") -> None:
