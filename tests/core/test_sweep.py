@@ -35,6 +35,10 @@ def test_threads_change_no_digit(workers):
         identical(sweep(draw, OVER, repeats=4, executor=pool), sweep(draw, OVER, repeats=4))
 
 
+def test_a_function_need_not_be_random():
+    assert sweep(lambda x: {"y": 2 * x}, {"x": [1, 2]})["y"].tolist() == [2, 4]
+
+
 def test_awkward_outputs_are_the_same_after_a_resume(tmp_path):
     def awkward(x, rng):
         values = {"x": x, "nan": np.nan, "inf": -np.inf, "single": np.float32(0.1), "none": None}
@@ -129,9 +133,12 @@ def test_other_settings_are_refused(tmp_path, change, named):
 
 SOURCE = """
 import numpy as np
-SIZE, DATA, calls = 5, np.ones(3), 0
+SIZE, DATA, calls, OPTIONS, cache = 5, np.ones(3), 0, {"powers": [7]}, {}
+def remember(x):
+    cache[x] = x
+    return cache[x]
 def helper(x):
-    return x + 1
+    return remember(x) + 1 + OPTIONS["powers"][0]
 def make(gain):
     def work(x, rng, bias=0.5):
         global calls
@@ -144,7 +151,7 @@ work = make(2)
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("5,", "6,"), ("ones", "zeros"), ("x + 1", "x - 1"), ("(2)", "(3)"), ("0.5", "0.6")],
+    [("5,", "6,"), ("ones", "zeros"), ("+ 1", "- 1"), ("(2)", "(3)"), ("0.5", "0.6"), ("7", "8")],
 )
 def test_an_edit_is_refused_but_a_comment_is_not(tmp_path, old, new):
     def run(source):
@@ -155,6 +162,7 @@ def test_an_edit_is_refused_but_a_comment_is_not(tmp_path, old, new):
 
     assert run(SOURCE) == 1
     assert run(SOURCE.replace("calls += 1", "\n        calls += 1  # Count.")) == 0
+    assert run(SOURCE + "cache[9] = 9") == 0
     with pytest.raises(PlantedError, match="other settings"):
         run(SOURCE.replace(old, new))
 
@@ -178,6 +186,8 @@ def test_a_users_file_is_left_alone(tmp_path):
         ({"over": {"x": []}}, "is empty"),
         ({"over": {"rng": [1]}}, "cannot be named"),
         ({"over": dict.fromkeys("abc", range(1000))}, "at most"),
+        ({"over": {"y": [1]}}, "does not fit"),
+        ({"function": lambda x: {}, "repeats": 2}, "takes rng"),
         ({"repeats": 0}, "repeats must be"),
         ({"executor": "threads"}, "executor must be"),
         ({"function": lambda x, rng: 0.5}, "Return a dict"),

@@ -2,12 +2,13 @@
 
 A name is not enough: two lambdas share one, and an edit or a changed constant keeps it. So we note
 the compiled code, which comments do not change, the arguments bound to it, and the constants,
-arrays and same-module functions that it reads. Lists, dicts and other objects that it reads are
-left out, since they often hold state, such as a cache, that says nothing about the result.
+arrays and same-module functions that it reads. Lists and dicts of constants count too, unless the
+function changes one: they then hold state, such as a cache, that says nothing about the result.
 """
 
 import dis
 import inspect
+import itertools
 import numbers
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,6 +23,7 @@ from planted.core.errors import PlantedError
 from planted.core.version import __version__
 
 _CONSTANT = (numbers.Number, str, bytes, range, PurePath, type(None), np.ndarray, pd.DataFrame)
+_CHANGING = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
 
 
 def describe_function(function: Callable[..., Any]) -> dict[str, str]:
@@ -74,11 +76,14 @@ def _values_read(
     assigned = {name for action, name in code if action in ("STORE_GLOBAL", "STORE_DEREF")}
     captured = inspect.getclosurevars(function).nonlocals
     values = {name: function.__globals__[name] for name in read & function.__globals__.keys()}
-    for name, value in sorted((values | dict(captured)).items()):
+    values |= captured
+    containers = {name for name, value in values.items() if isinstance(value, list | dict)}
+    stateful = containers & set(_changed_names(function.__code__))
+    for name, value in sorted(values.items()):
         own = callable(value) and getattr(value, "__module__", None) == function.__module__
         if name in assigned:
             continue
-        if _is_constant(value):
+        if _is_constant(value) and not (stateful and name in containers):
             yield f"{name} in {label}", digest(value)
         elif isinstance(value, partial) or (
             inspect.isfunction(inspect.unwrap(value)) if own or name in captured else False
@@ -87,9 +92,22 @@ def _values_read(
 
 
 def _is_constant(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_constant, value))
+    if isinstance(value, tuple | list | dict):
+        return all(map(_is_constant, value.values() if isinstance(value, dict) else value))
     return isinstance(value, _CONSTANT)
+
+
+def _changed_names(code: CodeType) -> Iterator[str]:
+    """The outside names in ``name[key] = value``, ``name.append(value)`` and the like."""
+    steps = list(dis.get_instructions(code))
+    places = [(step.positions or ())[::2] for step in steps]  # Each one's first line and column.
+    changes = [step.opname.endswith("E_SUBSCR") or str(step.argval) in _CHANGING for step in steps]
+    changed = set(itertools.compress(places, changes))
+    for step, place in zip(steps, places, strict=True):
+        if isinstance(step.argval, CodeType):
+            yield from _changed_names(step.argval)
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and place in changed:
+            yield step.argval
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:

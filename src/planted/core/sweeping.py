@@ -4,6 +4,7 @@ Each call's generator comes from the seed and the call's place in the grid, neve
 which work happens to finish. So the numbers are the same on any executor, and after any resume.
 """
 
+import inspect
 import itertools
 import json
 import math
@@ -49,6 +50,7 @@ def sweep(
     ----------
     function : callable
         Returns a dict of numbers, text or lists of them; or a result, whose summary is used.
+        It is given ``rng`` only if it takes it.
     over : dict
         The values of each parameter.
     repeats : int
@@ -82,10 +84,11 @@ def sweep(
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     entropy = generator(rng).integers(2**32, size=4).tolist()
     count = len(points) * repeats
+    seed = entropy if _takes_rng(function, points[0], repeats) else None
 
     def call(index: int) -> Call:
         place = divmod(index, repeats)
-        return partial(_evaluate, function, points[place[0]], entropy, place)
+        return partial(_evaluate, function, points[place[0]], seed, place)
 
     with ExitStack() as stack:
         journal = stack.enter_context(Journal())
@@ -129,14 +132,35 @@ def _checked_grid(function: Any, over: Any, repeats: int) -> dict[str, list[Any]
     return grid
 
 
+def _takes_rng(function: Callable[..., Any], point: dict[str, Any], repeats: int) -> bool:
+    """Refuse a function that the grid does not fit, before any work is sent anywhere."""
+    signature = inspect.signature(function)
+    random = any(p.name == "rng" or p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    try:
+        signature.bind(**point, **{"rng": None} if random else {})
+    except TypeError as error:
+        raise PlantedError(
+            f"The function does not fit over, which gives {list(point)} ({error}). Make the names "
+            "agree, and fix other arguments with functools.partial."
+        ) from error
+    if repeats > 1 and not random:
+        raise PlantedError("Repeats need a function that takes rng. Add it, and draw from it.")
+    return random
+
+
 def _evaluate(
-    function: Callable[..., Any], point: dict[str, Any], entropy: list[int], place: tuple[int, int]
+    function: Callable[..., Any],
+    point: dict[str, Any],
+    seed: list[int] | None,
+    place: tuple[int, int],
 ) -> str:
     """Make one call. Its outputs always pass through JSON, as those of a resumed sweep must."""
-    rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=place))
+    random = {}
+    if seed is not None:
+        random["rng"] = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=place))
     try:
         with _one_core():
-            outputs = function(**point, rng=rng)
+            outputs = function(**point, **random)
     except Exception as error:
         error.add_note(f"In the sweep at {point}, repeat {place[1]}.")
         raise
