@@ -22,6 +22,21 @@ def test_each_format_whole_and_in_pieces(tmp_path, monkeypatch, suffix):
     assert np.std(piece - STEREO[30_001:50_000, 1]) < FORMATS[suffix]
 
 
+def test_channels_that_cancel_are_not_averaged(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.outer(STEREO[:, 0], [1, -0.9]), 16_000)
+    with pytest.raises(PlantedError, match="opposite signs"):
+        read_audio(tmp_path / "a.wav")
+    assert np.std(read_audio(tmp_path / "a.wav", channel=0).samples - STEREO[:, 0]) < 1e-4
+
+
+def test_a_missing_file_and_an_unknown_format_are_told_apart(tmp_path):
+    with pytest.raises(PlantedError, match="no such file"):
+        read_audio(tmp_path / "a.m4a")
+    (tmp_path / "a.m4a").write_bytes(b"\0\0\0 ftypM4A " * 9)
+    with pytest.raises(PlantedError, match="convert it to WAV"):
+        read_audio(tmp_path / "a.m4a")
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("share", [0, 0.002, 0.7])
 def test_a_cut_file_is_one_error(tmp_path, suffix, share):

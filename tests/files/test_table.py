@@ -1,6 +1,9 @@
+import bz2
 import datetime
 import gzip
 import io
+import lzma
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -59,6 +62,9 @@ SAVED = {
     "UTF-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "Windows-1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "Fortran": "t größe\n1 0.15D+01\n2 -0.123425D+04\n3 70.0D-01\n",
 }
 
 
@@ -92,6 +98,9 @@ def test_saved_any_way_gives_the_same_table(read, name):
         ("v,\n1,\n2,\n", {"v": [1, 2]}),
         (",0,1\n0,5,6\n1,7,8\n", {"Unnamed: 0": [0, 1], "0": [5, 7], "1": [6, 8]}),
         ("0,1\n0.5,6\n1.5,8\n", {"0": [0.5, 1.5], "1": [6, 8]}),
+        ("1990,1991\n0.5,6\n1.5,8\n", {"1990": [0.5, 1.5], "1991": [6, 8]}),
+        ("t v\n2024-01-01 10:00 3\n", {"t": ["2024-01-01 10:00"], "v": [3]}),
+        ("d t v\n2024-01-01 10:00 3\n", {"d": ["2024-01-01"], "t": ["10:00"], "v": [3]}),
         ("x,x\n1,2\n", {"x": [1], "x.1": [2]}),
         ('"a\nb",c\n1,2\n', {"a b": [1], "c": [2]}),
         ("a,b\n5 Jan 2020,3\n6 Jan 2020,4\n", {"a": ["5 Jan 2020", "6 Jan 2020"], "b": [3, 4]}),
@@ -147,6 +156,14 @@ def test_what_lies_beyond_the_sample_still_counts(read):
     assert read("a;b\n" + "1;1.234\n" * 900 + "3;4,5\n")["b"].iloc[0] == 1234
     assert read("a;b\n" + "1;2\n" * 900 + "1;1.234\n3,5;4\n")["b"].iloc[-2] == 1234
     assert read("a,b\n" + "01,2\n" * 300_000 + "x,4\n")["a"].iloc[0] == "01"
+
+
+def test_an_archive_is_not_taken_for_a_workbook(read):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("a.csv", CLEAN)
+    with pytest.raises(PlantedError, match="Unpack it"):
+        read(file.getvalue())
 
 
 def test_standard_input_and_workbooks(read, monkeypatch):

@@ -38,12 +38,12 @@ def read_audio(source: str | PathLike[str], *, channel: int | None = None) -> Au
         The channel, from 0. By default, the mean of all.
     """
     path = Path(source).resolve()
-    with reading(source, "sound"), soundfile.SoundFile(path) as file:
+    with reading(source, "sound"), _open(path, source) as file:
         count, rate, channels = file.frames, file.samplerate, file.channels
         sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info)
         unfinished = re.search(r"end.of.stream|junk after the last page", file.extra_info, re.I)
         if file.format == "MP3" and 0 < count <= MAX_SAMPLES:
-            count = _mp3_length(file)
+            count = _mp3_length(file, source)
     if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_LENGTH:
         raise PlantedError(f"{source}: {truncated(f'{sizes[2]} of {sizes[1]} bytes are there')}")
     if unfinished or not 0 < count <= MAX_SAMPLES:
@@ -66,6 +66,11 @@ def read_audio(source: str | PathLike[str], *, channel: int | None = None) -> Au
                 if len(piece) < len(target):
                     raise PlantedError(f"{source}: {truncated('it ends before its header says')}")
                 target[:] = piece @ mix
+                if channel is None and channels > 1 and _cancels(piece, target):
+                    raise PlantedError(
+                        f"{source}: its channels have opposite signs, and cancel in their mean. "
+                        f"Choose one with --channel 0 to {channels - 1}."
+                    )
         return out
 
     def read(positions: np.ndarray) -> np.ndarray:
@@ -79,11 +84,28 @@ def read_audio(source: str | PathLike[str], *, channel: int | None = None) -> Au
     return Audio(read_run(0, np.empty(count, np.float32)), rate)
 
 
-def _mp3_length(file: soundfile.SoundFile) -> int:
+def _cancels(channels: np.ndarray, mean: np.ndarray) -> bool:
+    """Unrelated channels keep 1/n of their power in the mean. Whether far less is left."""
+    ratio = 20 * channels.shape[1]
+    return len(mean) > 1000 and bool(ratio * np.square(mean).mean() < np.square(channels).mean())
+
+
+def _open(path: Path, source: str | PathLike[str]) -> soundfile.SoundFile:
+    path.open("rb").close()  # libsndfile does not say why a file cannot be opened.
+    try:
+        return soundfile.SoundFile(path)
+    except soundfile.LibsndfileError as error:
+        raise PlantedError(
+            f"{source}: cannot be read as sound ({error.error_string.rstrip('.')}). Check that it "
+            "is whole, or convert it to WAV, FLAC, OGG or MP3."
+        ) from error
+
+
+def _mp3_length(file: soundfile.SoundFile, source: str | PathLike[str]) -> int:
     """An MP3 need not state its length, and libsndfile then estimates it from the file's size."""
     count = 0
     while piece := len(file.read(_PIECE, "float32")):
         count += piece
     if count < 0.95 * file.frames:
-        raise PlantedError(f"{file.name}: {truncated('it ends before its header says')}")
+        raise PlantedError(f"{source}: {truncated('it ends before its header says')}")
     return count

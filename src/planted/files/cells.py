@@ -27,6 +27,7 @@ _DATE = re.compile(
     r"(?:\d{4}-\d\d|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?\.?[- ][a-z]{3,9}\.?[- ]\d{2,4}"
     r"|[a-z]{3,9}\.? \d\d?,? \d{4}|\d\d?:\d\d)(?:[t :]\d[\d:.+\- ]*(?:z|utc|[ap]m)?)?"
 )
+_FORTRAN = re.compile(r"(?<=\d)d(?=[-+]\d+$)")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SPELLED = {
     mark: re.compile(
@@ -65,6 +66,8 @@ def _tidy(cell: str) -> str:
         )
         cell = cell.replace("−", "-").replace("–", "-").replace("’", "'").replace("∞", "inf")
     cell = cell.strip().lower().replace("infinity", "inf")
+    if "d" in cell:
+        cell = _FORTRAN.sub("e", cell)
     if cell.endswith("-"):
         return "-" + cell[:-1]
     return "-" + cell[1:-1] if cell.startswith("(") and cell.endswith(")") else cell

@@ -131,7 +131,7 @@ def _could_name(row: list[str], width: int, filled: int) -> bool:
 
 
 def _numbers_as_names(rows: list[list[str]]) -> bool:
-    """Whether the first row is 0, 1, 2, ... or repeats the first column, as matrices are saved."""
+    """Whether the first row counts from 0, counts years or repeats the first column."""
     corner, *names = rows[0]
     if not names or len(rows) < 2:
         return False
@@ -142,7 +142,7 @@ def _numbers_as_names(rows: list[list[str]]) -> bool:
     first = int(names[0])
     if [int(name) for name in names] != list(range(first, first + len(names))):
         return False
-    if corner == "0" and first == 1:
+    if corner == str(first - 1) and (first == 1 or 1800 < first < 2200):
         return all(re.search(r"[.,]\d", row[0]) for row in rows[1:6])
     if corner == "":
         return first <= 1 or len(names) > 2

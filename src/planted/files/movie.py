@@ -85,6 +85,11 @@ def read_movie(
         The axis along which time runs, as NumPy counts: 0 is down a picture and 1 is across it.
         By default the first, unless a FITS header names another.
     """
+    if not isinstance(source, str | PathLike):
+        raise PlantedError(
+            f"A movie is read from one path, not from a {type(source).__name__}. Give a file, "
+            'a folder or a pattern such as "folder/name_*.tif".'
+        )
     choices = {"plane": plane, "channel": channel, "position": position}
     with _naming(source):
         stack = _open(fspath(source))
@@ -122,6 +127,8 @@ def _open(source: str) -> Stack:
     if path.is_dir():
         return open_sequence(path.iterdir())
     if not path.exists() and glob.escape(source) != source:
+        if path.parent.is_dir():  # Brackets in its name are then no part of the pattern.
+            return open_sequence(path.parent.glob(path.name))
         return open_sequence(map(Path, glob.glob(source)))  # noqa: PTH207 (it may be absolute)
     return open_file(path)
 
@@ -199,8 +206,7 @@ def _with_time_first(
     axis = int(axis) % frames.ndim
     if frames.ndim == 2 and not stack.spectrogram:
         notes.append(
-            f"One image was read as a kymograph, with time along its {('rows', 'columns')[axis]}"
-            f" ({('top to bottom', 'left to right')[axis]})."
+            f"One image was read as a kymograph, with time running {('down', 'across')[axis]}."
         )
     if axis:
         frames = lazy.time_first(frames, axis)

@@ -25,6 +25,8 @@ from planted.files.text import decode, read_bytes
 
 __all__ = ["as_numbers", "describe_skipped", "find_column", "parse_dates", "read_table"]
 
+_STAMP = re.compile(rb"(?<!\S)\d{1,4}[-/.]\d\d?[-/.]\d{1,4} \d\d?:\d\d\S*")
+
 
 def read_table(
     source: str | PathLike[str],
@@ -40,8 +42,8 @@ def read_table(
     Parameters
     ----------
     source : path
-        Delimited or aligned text, plain or gzip, or an ``.xlsx`` workbook. ``"-"`` is standard
-        input.
+        Delimited or aligned text, plain or compressed, or an ``.xlsx`` workbook. ``"-"`` is
+        standard input.
     header : bool, optional
         Whether a row names the columns. Without one, they are "0", "1", ...
     text : bool or collection
@@ -71,6 +73,9 @@ def read_table(
     with reading(source, "a table"):
         try:
             layout = sniff(content, header, decimal, separator)
+            if _splits_stamps(layout):
+                content = _STAMP.sub(rb'"\g<0>"', content)
+                layout = sniff(content, header, decimal, SPACES)
             body = cut(content, layout)
             del content
             return _assemble(body, layout, text, decimal)
@@ -99,6 +104,13 @@ def describe_skipped(table: pd.DataFrame) -> list[str]:
 
 def _folded(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip().casefold()
+
+
+def _splits_stamps(layout: Layout) -> bool:
+    """Whether a name is lacking because ``2024-01-31 12:00`` was cut at its space."""
+    if layout.separator != SPACES or not layout.names or layout.names[0] or not layout.sample:
+        return False
+    return bool(_STAMP.search(" ".join(layout.sample[0]).encode()))
 
 
 def _content(source: str | PathLike[str], sheet: str | None) -> tuple[bytes, bool]:
@@ -230,9 +242,9 @@ def _check_rows(content: bytes, separator: str, layout: Layout, lines: pd.Index)
     for row in reader:
         if len(row) < needed or any(row[layout.width :]):
             raise PlantedError(
-                f"line {lines[starts[-1]]} ({separator.join(row)[:40]!r}) has {len(row)} cells "
-                f"where other rows have {layout.width}. Write NA in empty cells, and quote cells "
-                "that hold the separator."
+                f"line {lines[starts[-1]]} ({separator.join(row)[:40]!r}) has {len(row)} "
+                f"cell{'s' * (len(row) != 1)} where other rows have {layout.width}. Write NA in "
+                "empty cells, and quote cells that hold the separator."
             )
         starts.append(reader.line_num)
     return lines[starts[:-1]]

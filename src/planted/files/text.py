@@ -1,7 +1,10 @@
-"""From a file, a gzip file or standard input to text."""
+"""From a file, a compressed file or standard input to text."""
 
+import bz2
 import gzip
 import io
+import lzma
+import re
 import sys
 from os import PathLike, fspath
 from pathlib import Path
@@ -13,20 +16,22 @@ from planted.core.errors import PlantedError, reading
 MAX_BYTES = 4 * 2**30
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
+_PACKERS = {rb"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ\0": lzma}
 
 
 def read_bytes(source: str | PathLike[str]) -> bytes:
-    """The content of a file, unpacked if it is gzip. ``"-"`` is standard input."""
+    """The content of a file, unpacked if it is gzip, bzip2 or xz. ``"-"`` is standard input."""
     with reading(source, "a file"):
         if fspath(source) == "-":
             content = sys.stdin.buffer.read()
         else:
             check_size(source, Path(source).stat().st_size)
             content = Path(source).read_bytes()
-        if not content.startswith(b"\x1f\x8b"):
+        packer = next((_PACKERS[mark] for mark in _PACKERS if re.match(mark, content)), None)
+        if packer is None:
             return content
         unpacked = io.BytesIO()
-        with gzip.open(io.BytesIO(content)) as file:
+        with packer.open(io.BytesIO(content)) as file:
             while piece := file.read(2**24):
                 unpacked.write(piece)
                 check_size(source, unpacked.tell())
@@ -51,5 +56,5 @@ def decode(content: bytes, source: str | PathLike[str]) -> str:
 
 
 def read_text(source: str | PathLike[str]) -> str:
-    """The text of a file, a gzip file or standard input (``"-"``), with ``\\n`` line ends."""
+    """The text that `read_bytes` gives, with ``\\n`` line ends."""
     return decode(read_bytes(source), source)

@@ -19,6 +19,11 @@ def sheet_as_text(content: bytes, source: str | PathLike[str], sheet: str | None
         warnings.simplefilter("ignore")  # They concern styles and charts.
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             check_size(source, sum(member.file_size for member in archive.infolist()))
+            if "[Content_Types].xml" not in archive.namelist():
+                raise PlantedError(
+                    f"{source}: is a ZIP archive, but no .xlsx workbook. Unpack it, or save the "
+                    "table as .xlsx or CSV."
+                )
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         if sheet is not None and sheet not in book.sheetnames:
             names = ", ".join(book.sheetnames)
