@@ -39,9 +39,34 @@ def structure(grid: Grid, total: np.ndarray, weight: np.ndarray) -> float:
         best = min(best, _chi_square_tail(observed, expected, variance) * len(bands))
         if is_low_pass:
             spread = np.sqrt(np.maximum(grid.convolve(weight, kernel**2), 1e-30))
-            peak = np.abs(grid.field(modes * band) / spread)[weight > 0].max()
-            best = min(best, 2 * special.ndtr(-peak) * np.count_nonzero(weight) * 3)
+            heights = np.where(weight > 0, grid.field(modes * band) / spread, 0)
+            places = 6 * np.count_nonzero(weight)
+            if special.ndtr(-np.abs(heights).max()) * places < min(best, 0.05):
+                best = min(best, special.ndtr(-_peak(heights, kernel, total, weight)) * places)
     return min(3 * best, 1.0)
+
+
+def _peak(heights: np.ndarray, kernel: np.ndarray, total: np.ndarray, weight: np.ndarray) -> float:
+    """The highest spot in Gaussian sd, lowered if values like these would pile up there by chance.
+
+    Sparse counts and other heavy-tailed noise do. Chernoff's bound on their own histogram says how
+    often.
+    """
+    spot = np.unravel_index(np.argmax(np.abs(heights)), heights.shape)
+    height, root = abs(heights[spot]), np.sqrt(weight)
+    shares = np.abs(np.roll(kernel, spot, range(kernel.ndim))) * root
+    share, repeats = _histogram(shares[weight > 0] / np.linalg.norm(shares))
+    value, count = _histogram(np.sign(heights[spot]) * total[weight > 0] / root[weight > 0])
+    tilts = height * np.geomspace(0.02, 1.5, 30)
+    exponents = tilts[:, None, None] * share[:, None] * (value - np.average(value, weights=count))
+    cumulants = special.logsumexp(exponents, axis=2, b=count / count.sum()) @ repeats
+    return min(height, math.sqrt(2 * max(np.max(tilts * height - cumulants), 0)))
+
+
+def _histogram(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the count of each of a hundred bins."""
+    count, total = (np.histogram(values, 100, weights=w)[0] for w in (None, values))
+    return total / np.maximum(count, 1), count
 
 
 def structure_of_points(positions: np.ndarray, centred: np.ndarray, weights: np.ndarray) -> float:
@@ -62,6 +87,9 @@ def structure_through(instrument: Instrument, centred: np.ndarray, weights: np.n
     weights = weights / np.mean((weights * centred**2)[weights > 0])
     if instrument.operator is None:
         return structure(grid, weights * centred, weights)
+    # An operator that smooths leaves too few modes for the bands, but ties neighbouring data.
+    row = Grid(centred.shape)
+    in_order = structure(row, row.embed(weights * centred), row.embed(weights))
     rng = np.random.default_rng(0)
     bands = np.array([band.ravel() for band, _ in _bands(grid)])
 
@@ -71,7 +99,7 @@ def structure_through(instrument: Instrument, centred: np.ndarray, weights: np.n
     draws = (np.sqrt(weights) * rng.standard_normal(weights.size) for _ in range(_SIMULATIONS))
     noise = np.array([powers(draw) for draw in draws], float)
     tails = map(_chi_square_tail, powers(weights * centred), noise.mean(0), 2 * noise.var(0))
-    return min(min(tails) * len(bands), 1.0)
+    return min(2 * min(min(tails) * len(bands), in_order), 1.0)
 
 
 def excess(centred: np.ndarray, weights: np.ndarray) -> float:

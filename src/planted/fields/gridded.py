@@ -8,7 +8,7 @@ import pandas as pd
 
 from planted.core import progress
 from planted.core.errors import PlantedError
-from planted.fields import detection, edges, outliers, scaling, uncertainty, white
+from planted.fields import detection, edges, outliers, scaling, shot_noise, uncertainty, white
 from planted.fields.estimate import Estimate, Problem
 from planted.fields.grid import Grid
 from planted.fields.instrument import Instrument
@@ -50,6 +50,8 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
     if structured or (problem.spectrum is not None and (units.scale or noise is not None)):
         units.scale = units.scale or float(weights.max() ** -0.5)
         chosen = _choose_units(problem, data, weights, units)
+        if isinstance(chosen.link, Exponential) and noise is None and problem.operator is None:
+            weights = weights / shot_noise.relative_variance(data, known)
         filtered = _filter(problem, instrument, chosen, data, weights, rng)
         if filtered is None and problem.model == "lognormal":
             raise PlantedError("A log-normal field could not be fitted. Leave out model.")
@@ -217,10 +219,10 @@ def _posterior(
         mean, variance = branch.moments(mean, variance)
     field, sd = units.moments(mean, variance)
     fitted = units.baseline + units.scale * instrument.release(fitted).reshape(problem.values.shape)
-    noise = units.scale * math.sqrt(learner.noise) if problem.noise is None else problem.noise
-    assumed = np.maximum(
-        noise * (1 if problem.noise is None else learner.noise**0.5), units.scale * QUIETEST
-    )
+    precision = instrument.release(learner.precision).reshape(fitted.shape).astype(float)
+    used = precision > 0
+    assumed = units.scale * np.sqrt(learner.noise / np.where(used, precision, precision.max()))
+    noise = assumed if problem.noise is None else problem.noise
     learned = {
         "model": model,
         "log_evidence": evidence,
@@ -237,7 +239,7 @@ def _posterior(
         fitted=fitted,
         residual=(problem.values - fitted) / assumed / math.sqrt(expected),
         outliers=np.zeros(problem.values.shape, bool),
-        noise=float(np.nanmedian(noise)),
+        noise=float(np.median(noise[used])),
         spectrum=_spectrum_table(learner, 1.0 if model == "lognormal" else units.unit()),
         learned=learned,
     )

@@ -25,6 +25,7 @@ QUIETEST = 1e-3
 _ROUGH_TOLERANCE = 3e-3
 _LOUD_START = 0.02
 _HARD = 60
+_FAINT = 0.02
 _WIDEST_WEIGHTS = 100
 
 
@@ -52,6 +53,7 @@ class Learner:
         self.spectrum = Spectrum(self.grid)
         self.lines = np.zeros_like(self.grid.wavenumber)
         self.noise = 1.0
+        self.held_rounds = 0
         self.settled = self.failed = False
         self.line: Line | None = None
         self.target = data
@@ -71,14 +73,14 @@ class Learner:
             for done in range(25 if self.link is None else 40):
                 self.filter(_ROUGH_TOLERANCE)
                 pace = 1 / (1 + max(done - 6, 0) / 4)
-                moved = 0.0 if fixed else self._refit(pace)
+                moved = 0.0 if fixed else self._refit(pace, hold_noise=done < self.held_rounds)
                 moved += 0.0 if self.link is None else self._straighten(pace)
                 if isinstance(self.link, Exponential) and self._has_run_away():
                     self.failed = True
                     return
                 self._rebuild()
                 advance()
-                if moved < 4 + 0.004 * self.wiener.measured_modes:
+                if moved < 4 + 0.004 * self.wiener.measured_modes and done >= self.held_rounds:
                     self.settled = True
                     return
 
@@ -126,6 +128,9 @@ class Learner:
             field = self.grid.bridge(self.data, known)
             modes = self.grid.modes(field if self.link is None else self.link.invert(field))
             noise = self._fit_plain(np.abs(modes) ** 2, float(known.mean()), unit)
+            if self.learn_noise and np.sum(known[..., 1:] & known[..., :-1]) < 0.3 * known.sum():
+                # The first spectrum is then poor, and would swallow the noise if allowed to.
+                noise, self.held_rounds = max(noise, self._unpredictable() / 1.5), 3
             self.noise = noise / unit
         else:
             self.noise = 0.1 if self.learn_noise else 1.0
@@ -153,6 +158,13 @@ class Learner:
             self.mean, self.errors = self.link.anchor(self.mean), []
             self._rebuild()
 
+    def _unpredictable(self) -> float:
+        """How far data lie from their neighbours. Bridging smooths scattered pixels' noise away."""
+        known = self.precision > 0
+        asked = np.flatnonzero(known)[::5]
+        known.flat[asked] = False
+        return float(np.mean((self.grid.bridge(self.data, known) - self.data).flat[asked] ** 2))
+
     def _fit_plain(self, squares: np.ndarray, share: float, noise: float) -> float:
         spectrum = self.spectrum
         power = spectrum.mean(squares) / share
@@ -161,6 +173,8 @@ class Learner:
         # The logarithm of a blurred image is not the blurred logarithm, so it is not sharpened.
         plain = isinstance(self.link, Exponential)
         transfer = np.ones_like(self.transfer) if plain else self.transfer
+        # Behind a strong blur it holds only what leaks from the edges, which must not be sharpened.
+        trusted *= np.minimum(transfer / _FAINT, 1) ** 4
         self.periodogram = Periodogram(power, trusted, transfer)
         if self.learn_noise:
             # The noise starts as high as it can be, or the spectrum may swallow it for good.
@@ -173,7 +187,7 @@ class Learner:
     def _has_run_away(self) -> bool:
         """Point sources behind a blur ask for more than any log-normal field can give."""
         vague = not np.median(self.variance[self.grid.inside]) < 2
-        return vague or (self.wiener.effort >= MOST_ITERATIONS / 2 and self.instrument.mixes)
+        return vague or self.wiener.effort >= MOST_ITERATIONS / (2 if self.instrument.mixes else 1)
 
     def _power(self) -> np.ndarray:
         power = self.spectrum.power() + self.lines if self.given is None else self.given.copy()
@@ -201,7 +215,7 @@ class Learner:
         self.whitened = None if self.whitened is None else self.whitened * carry
         self.errors = [None if error is None else error * carry for error in self.errors]
 
-    def _refit(self, pace: float) -> float:
+    def _refit(self, pace: float, hold_noise: bool) -> float:
         """Update the spectrum and the noise. Return the size of the move, in nats."""
         wiener, spectrum = self.wiener, self.spectrum
         root = np.sqrt(wiener.weights)
@@ -226,12 +240,13 @@ class Learner:
         if wiener.effort > _HARD and self.link is None and self.instrument.operator is None:
             self.least_noise = max(self.least_noise, min(self.noise, self.quiet_enough))
         factor = np.clip(misfit / usual, 0.1, 4) ** pace if self.learn_noise else 0.1
-        factor = max(float(factor), self.least_noise / self.noise)
+        factor = 1.0 if hold_noise else max(float(factor), self.least_noise / self.noise)
         if self.given is None:
             if self.instrument.operator is None:
                 self._find_lines(found, gain * spectrum.per_mode(share * np.maximum(1 + excess, 1)))
             # Where every mode meets the same noise, the periodogram tells the noise as well.
             jointly = self.learn_noise and self.uniform and self.noise > self.least_noise
+            jointly &= not hold_noise
             start = noise if jointly else noise * factor
             fitted = spectrum.fit(self.periodogram, start, jointly, steps=5)
             factor = max(fitted / noise, self.least_noise / self.noise)

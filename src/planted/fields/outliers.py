@@ -9,6 +9,8 @@ import math
 
 import numpy as np
 
+_CROWDED = 0.005
+
 
 def threshold(count: int) -> float:
     """A deviation, in sd, that Gaussian noise hardly ever reaches in `count` values."""
@@ -25,7 +27,46 @@ def robust_sd(values: np.ndarray) -> float:
 
 
 def spikes(scaled: np.ndarray, noise: np.ndarray | float = 1.0) -> np.ndarray:
-    """Mark the lone values of a grid. `noise` is needed only up to a factor."""
+    """Mark the bad values of a grid. `noise` is needed only up to a factor."""
+    lone = _lone(scaled, noise)
+    share = np.count_nonzero(lone) / max(np.count_nonzero(np.isfinite(scaled)), 1)
+    if share > _CROWDED and np.count_nonzero(lone) >= 8:
+        for _ in range(4):
+            lone |= (more := _crowded(np.where(lone, np.nan, scaled), noise))
+            if not more.any():
+                break
+        for extreme in (np.nanmin(scaled), np.nanmax(scaled)):
+            # A code for missing data, such as -9999, is bad even where it fills a clump.
+            if lone[scaled == extreme].mean() > 0.5:
+                lone |= scaled == extreme
+    return lone
+
+
+def _crowded(scaled: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
+    """Where bad values are common they shelter each other, so only medians may vouch for one."""
+    from scipy import ndimage
+
+    gaps = np.isnan(scaled)
+    nearest = ndimage.distance_transform_edt(gaps, return_distances=False, return_indices=True)
+    middle = ndimage.median_filter(scaled[tuple(nearest)], (7, 5, 3)[scaled.ndim - 1])
+    scale = robust_sd((scaled - middle) / noise) * np.broadcast_to(noise, scaled.shape)
+    where = np.nonzero(np.abs(scaled - middle) > threshold(scaled.size) * scale)
+    reach = 1 if scaled.ndim == 3 else 2
+    offsets = np.array(list(itertools.product(range(-2 * reach, 2 * reach + 1), repeat=gaps.ndim)))
+    distance = np.abs(offsets).max(axis=1)
+    places = np.array(where)[:, :, None] + offsets.T[:, None] + 2 * reach
+    around = np.ma.masked_invalid(np.pad(scaled, 2 * reach, constant_values=np.nan)[tuple(places)])
+    near, far = (
+        np.ma.median(around[:, ring], axis=1)
+        for ring in ((distance > 0) & (distance <= reach), distance > reach)
+    )
+    height = np.abs(scaled[where] - far)
+    bad = np.zeros(scaled.shape, bool)
+    bad[where] = (np.abs(near - far) < 0.1 * height + 2 * scale[where]).filled(False)
+    return bad
+
+
+def _lone(scaled: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
     padded = np.pad(scaled, 2, constant_values=np.nan)
 
     def shifted(offset: np.ndarray) -> np.ndarray:

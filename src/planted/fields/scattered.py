@@ -102,7 +102,7 @@ def reconstruct_scattered(
             residual = np.full(len(values), np.nan)
             residual[good] = filtered.left_out(data[good])
             new = _worst(points, residual) if problem.outliers else np.zeros_like(lone)
-            if not new.any():
+            if not new.any() or np.ptp(data[good & ~new]) == 0:
                 break
             lone |= new
     cells = points[good] * min(
@@ -216,9 +216,9 @@ def _fit(
         start = fits[best].x
         if (smoothness != _SMOOTHNESS[0] and best < smoothness) or best == 0.5:
             break
-    flat = np.array([0, -30, *[0] * dimensions])
-    if not learn_noise:
-        flat[1:] = [0, *[-20] * dimensions]
+    unexplained = np.var(data) - (0 if learn_noise else np.mean(variances))
+    own = math.log(max(unexplained, 1e-6))
+    flat = np.array([*((own, -30) if learn_noise else (0, own)), *[-20] * dimensions])
     return Matern(best, start), cost(flat, 0.5) - fits[best].fun
 
 

@@ -30,6 +30,8 @@ class Search:
         self.sample = _sample(points, _SAMPLE)
         self.span = float(points.times[-1] - points.times[0])
         self.cell = resolution(points.times)
+        # An oscillator fast enough to follow a flare could pass for the noise everywhere else.
+        self.least_noise = max(0.8 * _flat_floor(self.sample), 1e-8) if points.drive.std() else 1e-8
 
     def first(self) -> Model:
         """The best single oscillator."""
@@ -147,7 +149,7 @@ class Search:
 
     def _bounds(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
         count = len(model.oscillators)
-        noise = (1e-8, 4.0) if self.learn_noise else (1.0, 1.0)
+        noise = (self.least_noise, 4.0) if self.learn_noise else (1.0, 1.0)
         low = [noise[0], *[1e-12, 0.3 / self.span, 1e-7] * count]
         high = [noise[1], *[1e3, max(2 * np.pi / self.cell, 30), 1e9] * count]
         return np.log(low), np.log(high)
@@ -197,6 +199,17 @@ def periodogram(
     length = fft.next_fast_len((4 if len(binned) < 30_000 else 2) * len(binned), real=True)
     power = np.abs(fft.rfft(binned.astype(np.float32), length)[1:]) ** 2
     return fft.rfftfreq(length, cell)[1:], power / (values @ values + 1e-300)
+
+
+def _flat_floor(points: Points) -> float:
+    """The variance between even neighbours that not even a random walk would explain."""
+    even = np.abs(np.diff(points.times, 2)) < 0.1
+    second, fourth = np.diff(points.values, 2)[1:-1], np.diff(points.values, 4)
+    calm = even[:-2] & even[1:-1] & even[2:] & (np.abs(fourth) < 4 * robust_sd(fourth))
+    if np.count_nonzero(calm) < 100:
+        return 0.0
+    coarse, fine = np.mean(second[calm] ** 2) / 6, np.mean(fourth[calm] ** 2) / 70
+    return float(min(fine - 6 * abs(coarse - fine), 1.0))
 
 
 def _prior_precision(model: Model) -> np.ndarray:

@@ -144,7 +144,12 @@ def _outliers(model: Model, points: Points, bad: np.ndarray, smoothed: Smoothed)
     far = size[1:-1] > outliers.threshold(len(points))
     worst = bad | (size[1:-1] >= np.maximum(size[:-2], size[2:]))
     lean = np.pad(residual / np.sqrt(noise), 1)
-    support = np.maximum(np.sign(score) * lean[:-2], np.sign(score) * lean[2:])
+    other = lean * np.pad(~bad, 1)
+    support = np.maximum(np.sign(score) * other[:-2], np.sign(score) * other[2:])
+    # The last point before a jump is predicted badly too, but it repeats its neighbour.
+    beside = np.pad(np.where(bad, np.inf, points.values), 1, constant_values=np.inf)
+    nearest = np.minimum(abs(beside[:-2] - points.values), abs(beside[2:] - points.values))
+    far &= nearest > 0.3 * np.abs(residual)
     return far & worst & (support < np.maximum(3, 0.3 * np.abs(lean[1:-1])))
 
 
