@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from scipy import sparse
 
 from planted import networks
+from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core import progress
 from planted.core.folder import writing
@@ -17,6 +18,7 @@ from planted.core.result import Result
 from planted.files.graph import read_graph
 
 
+@many_inputs
 @keywords_of(networks.communities)
 def communities(
     graph: Annotated[Path, Parameter(allow_leading_hyphen=True)],

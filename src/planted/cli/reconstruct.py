@@ -9,6 +9,7 @@ import pandas as pd
 from cyclopts import Parameter
 
 from planted import fields
+from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core import progress
 from planted.core.errors import PlantedError, check_count, reading
@@ -21,6 +22,7 @@ Shape = Annotated[
 ]
 
 
+@many_inputs
 @keywords_of(fields.reconstruct, without=("spectrum",))
 def reconstruct(
     data: Annotated[Path, Parameter(allow_leading_hyphen=True)],

@@ -9,6 +9,7 @@ import pandas as pd
 from cyclopts import Parameter
 
 from planted import regression
+from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core.errors import PlantedError
 from planted.core.result import Result
@@ -25,6 +26,7 @@ Ignore = Annotated[
 ]
 
 
+@many_inputs
 @keywords_of(regression.regress, without=("prior",))
 def regress(
     file: File,
@@ -45,6 +47,7 @@ def regress(
     run(lambda: _apply(regression.regress, file, target, ignore, options), output, overwrite, file)
 
 
+@many_inputs
 @keywords_of(regression.learning_curve)
 def learning_curve(
     file: File,

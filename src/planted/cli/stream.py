@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import pandas as pd
 from cyclopts import Parameter
 
+from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core import progress
 from planted.core.errors import PlantedError, check_count
@@ -22,6 +23,7 @@ _FIRST_LINES = 100
 _INPUT = "standard input"
 
 
+@many_inputs
 @keywords_of(streaming.stream, without=("watch",))
 def stream(
     file: Annotated[str, Parameter(allow_leading_hyphen=True)] = "-",

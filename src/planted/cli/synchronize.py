@@ -9,6 +9,7 @@ import pandas as pd
 from cyclopts import Parameter
 
 from planted import synchronization
+from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core import progress
 from planted.core.folder import writing
@@ -16,6 +17,7 @@ from planted.core.result import Result
 from planted.files.pose_model import ROTATION_COLUMNS, as_rows
 
 
+@many_inputs
 @keywords_of(synchronization.synchronize)
 def synchronize(
     measurements: Annotated[Path, Parameter(allow_leading_hyphen=True)],

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from planted import tones
+from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.files.audio import read_audio
 
 
+@many_inputs
 @keywords_of(tones.track_tone)
 def track_tone(
     file: Path,

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from planted import tracking
+from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core.errors import PlantedError
 from planted.files.movie import read_movie
 
 
+@many_inputs
 @keywords_of(tracking.track)
 def track(
     movie: Path,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 _display: ContextVar["Progress | None"] = ContextVar("display", default=None)
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 
 
 @contextmanager
@@ -53,8 +54,22 @@ def steps(items: Iterable[Item], label: str, total: int | None = None) -> Iterat
             advance()
 
 
+@contextmanager
+def collected() -> Iterator[list[str]]:
+    """Gather the lines that the work inside would `say`, and print none."""
+    lines: list[str] = []
+    token = _heard.set(lines)
+    try:
+        yield lines
+    finally:
+        _heard.reset(token)
+
+
 def say(text: str) -> None:
     """Print to standard output without tearing a bar that is on show."""
+    if (lines := _heard.get()) is not None:
+        lines += text.splitlines()
+        return
     display = _display.get()
     if display is not None:
         display.refresh()

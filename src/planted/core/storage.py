@@ -61,14 +61,24 @@ def write(folder: Path, kind: str, values: dict[str, Any]) -> None:
     (folder / "summary.json").write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
 
-def read(folder: Path) -> tuple[str, dict[str, Any]]:
-    """Return the kind and the fields of the result that `write` left in `folder`."""
+def read_summary(folder: Path) -> dict[str, Any]:
+    """The summary of the result in `folder`, without its tables and arrays."""
+    return _read_document(folder)[0]
+
+
+def _read_document(folder: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     with reading(folder / "summary.json", "a saved result"):
         summary = json.loads((folder / "summary.json").read_bytes())
         version, writer = summary.pop("format_version"), summary.pop("planted_version")
         if version > FORMAT_VERSION:
             raise PlantedError(f"{folder}: saved by planted {writer}. Upgrade to open it.")
-        stored, settings = summary.pop("stored"), summary.pop("settings")
+        return summary, summary.pop("settings"), summary.pop("stored")
+
+
+def read(folder: Path) -> tuple[str, dict[str, Any]]:
+    """Return the kind and the fields of the result that `write` left in `folder`."""
+    summary, settings, stored = _read_document(folder)
+    with reading(folder / "summary.json", "a saved result"):
         kind, tables, arrays = stored["kind"], stored["tables"], stored["arrays"]
         values = stored["values"] | {"summary": summary, "settings": settings}
     for name, columns in tables.items():

@@ -8,9 +8,9 @@ import inspect
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from contextlib import ExitStack
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -19,16 +19,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from planted.core import progress, threads
-from planted.core.errors import PlantedError, check_count, import_extra
+from planted.core import executors, progress, threads
+from planted.core.errors import PlantedError, check_count
 from planted.core.journal import Journal
 from planted.core.randomness import Seed, generator
 from planted.core.result import Result
 
 MOST_CALLS = 10_000_000
-_IN_FLIGHT = 4096
-"""Calls handed to an executor at a time: enough to fill a large cluster."""
-_CONNECT_SECONDS = 10
 
 Call = Callable[[], str]
 """One point and repeat, ready to send anywhere. It returns its outputs as JSON."""
@@ -102,11 +99,11 @@ def sweep(
             advance()
 
         if scheduler is not None and missing:
-            executor = stack.enter_context(_dask_client(scheduler))
+            executor = stack.enter_context(executors.dask_client(scheduler))
         if executor is None:
             threads.thread_map(lambda index: keep(index, call(index)()), missing)
         else:
-            _run_on(_as_executor(executor), ((index, call(index)) for index in missing), keep)
+            executors.run_on(executor, ((index, call(index)) for index in missing), keep)
     rows = (points[i // repeats] | {"repeat": i % repeats} for i in range(count))
     return pd.DataFrame([row | journal.finished[i] | row for i, row in enumerate(rows)])
 
@@ -159,7 +156,7 @@ def _evaluate(
     if seed is not None:
         random["rng"] = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=place))
     try:
-        with _one_core():
+        with threads.serial():  # The sweep already fills the cores.
             outputs = function(**point, **random)
     except Exception as error:
         error.add_note(f"In the sweep at {point}, repeat {place[1]}.")
@@ -177,64 +174,9 @@ def _evaluate(
     return json.dumps(dict(outputs), default=_listed)
 
 
-@contextmanager
-def _one_core() -> Iterator[None]:
-    """The sweep already fills the cores, so our own kernels must not spread over them again."""
-    before = getattr(threads._local, "in_pool", False)
-    threads._local.in_pool = True
-    try:
-        yield
-    finally:
-        threads._local.in_pool = before
-
-
 def _listed(value: Any) -> Any:
     if hasattr(value, "__array__") and np.asarray(value).dtype.kind in "biufU":
         return np.asarray(value).tolist()
     raise PlantedError(
         f"A sweep cannot keep a {type(value).__name__}. Return real numbers, text or lists of them."
     )
-
-
-def _as_executor(executor: Any) -> Executor:
-    if hasattr(executor, "get_executor"):  # A Dask client. Impure, or it would hash every call.
-        return executor.get_executor(pure=False)
-    if not hasattr(executor, "submit"):
-        raise PlantedError(
-            f"executor must be a concurrent.futures.Executor, not {executor!r}. "
-            "Give a Dask address as scheduler."
-        )
-    return executor
-
-
-def _run_on(
-    executor: Executor, calls: Iterator[tuple[int, Call]], keep: Callable[[int, str], None]
-) -> None:
-    """Keep each call as it finishes. After a failure, keep what has finished and drop the rest."""
-    running: dict[Future[str], int] = {}
-    try:
-        while True:
-            for index, call in itertools.islice(calls, _IN_FLIGHT - len(running)):
-                running[executor.submit(call)] = index
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                keep(running.pop(future), future.result())
-    finally:
-        for future, index in running.items():
-            if not future.cancel() and future.done() and future.exception() is None:
-                keep(index, future.result())
-
-
-@contextmanager
-def _dask_client(address: str) -> Iterator[Any]:
-    distributed = import_extra("distributed", "cluster")
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise PlantedError(
-            f"{address}: no Dask scheduler answers there. Check the address, or start one with "
-            "`dask scheduler`."
-        ) from error
-    with client:
-        yield client

@@ -9,8 +9,9 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from planted.core.errors import PlantedError
@@ -32,6 +33,16 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
+@contextmanager
+def serial() -> Iterator[None]:
+    """Keep this thread's work on one core, because the caller has already filled the others."""
+    before, _local.serial = getattr(_local, "serial", False), True
+    try:
+        yield
+    finally:
+        _local.serial = before
+
+
 @functools.cache
 def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     """Threads are kept between calls. A fork has none of them, so each process has its own."""
@@ -45,12 +56,12 @@ def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> lis
     """
     waiting = collections.deque(enumerate(items))
     threads = thread_count()
-    if min(threads, len(waiting)) < 2 or getattr(_local, "in_pool", False):
+    if min(threads, len(waiting)) < 2 or getattr(_local, "serial", False):
         return [function(item) for _, item in waiting]
     outputs: list[Any] = [None] * len(waiting)
 
+    @serial()
     def work() -> None:
-        _local.in_pool = True
         try:
             while True:
                 try:
@@ -60,7 +71,6 @@ def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> lis
                 outputs[index] = function(item)
         finally:
             waiting.clear()  # After an error or Ctrl-C, nothing more is started.
-            _local.in_pool = False
 
     pool = _pool(threads - 1, os.getpid())
     others = [pool.submit(work) for _ in range(min(threads, len(outputs)) - 1)]
