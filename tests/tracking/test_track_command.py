@@ -53,6 +53,13 @@ def test_a_simulation_is_a_file_that_track_reads(command, tmp_path):
     assert score(found, truth)["f1"] > 0.95
 
 
+def test_pictures_that_a_shell_has_listed_are_one_movie(command, scene, tmp_path):
+    for number, frame in enumerate(scene.frames):
+        tifffile.imwrite(tmp_path / f"frame{number}.tif", frame)
+    assert command("track", *sorted(tmp_path.glob("*.tif")), "-o", tmp_path / "out")[0] == 0
+    assert score(planted.load(tmp_path / "out").table, scene.table)["idf1"] > 0.95
+
+
 def test_the_demo_scores_itself(command, tmp_path):
     code, said, _ = command("demo", "-o", tmp_path)
     assert code == 0

@@ -11,7 +11,7 @@ import json
 import multiprocessing
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +26,8 @@ from planted.core.errors import PlantedError, check_count
 from planted.core.folder import MANIFEST, protecting
 from planted.core.version import __version__
 
+Together = Callable[[list[Path], dict[str, Any]], bool]
+
 _STAMP = ".planted-input.json"
 _FLAGS = {
     "workers": Annotated[
@@ -37,8 +39,11 @@ _FLAGS = {
 }
 
 
-def many_inputs(command: Command) -> Command:
-    """Let a command of one file, with `output` and `overwrite`, take several."""
+def many_inputs(command: Command, together: Together | None = None) -> Command:
+    """Let a command of one file, with `output` and `overwrite`, take several.
+
+    Where `together` says that the files are pieces of one input, the command gets their list.
+    """
     first, *keywords = inspect.signature(command).parameters.values()
 
     @functools.wraps(command)
@@ -48,7 +53,9 @@ def many_inputs(command: Command) -> Command:
         check_count("workers", workers)
         if not inputs and first.default is first.empty:
             raise PlantedError(f"Name the {first.name} to work on. --help says what it may be.")
-        if len(inputs) > 1 or (inputs and scheduler):
+        if len(inputs) > 1 and together and together(list(inputs), options):
+            command(list(inputs), **options)
+        elif len(inputs) > 1 or (inputs and scheduler):
             _run_all(wider, inputs, workers, scheduler, options)
         else:
             command(*inputs, **options)

@@ -1,6 +1,7 @@
 """``planted track``, ``demo``, ``simulate track`` and ``limit track``."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,15 @@ from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core.errors import PlantedError
 from planted.files.movie import read_movie
+from planted.files.sequence import are_frames
 
 
-@many_inputs
+def _one_movie(paths: list[Path], options: dict[str, Any]) -> bool:
+    """A shell turns frames/*.png into many names. They are kymographs only if the user says so."""
+    return options.get("time_axis") is None and not options.get("spectrogram") and are_frames(paths)
+
+
+@functools.partial(many_inputs, together=_one_movie)
 @keywords_of(tracking.track)
 def track(
     movie: Path,
@@ -34,7 +41,8 @@ def track(
     Parameters
     ----------
     movie
-        TIFF, ND2, FITS, .npy, a video, a kymograph picture, or a folder or quoted glob of images.
+        TIFF, ND2, FITS, .npy, a video, a kymograph picture, or a folder of images. Several single
+        pictures are the frames of one movie or, with --time-axis, a kymograph each.
     plane
         The Z plane, from 0, of a file that has both Z and time.
     channel
@@ -48,21 +56,25 @@ def track(
     background
         The level without particles: a number, or an image.
     """
+    files = movie if isinstance(movie, list) else [movie]
     background_file = Path(background) if background and Path(background).is_file() else None
 
     def work() -> tracking.Tracks:
         frames = read_movie(
             movie, plane=plane, channel=channel, position=position, time_axis=time_axis
         )
+        if len(files) > 1:
+            note = "The pictures were read as one movie. If they are kymographs, pass --time-axis."
+            frames = dataclasses.replace(frames, notes=(*frames.notes, note))
         images = {"mask": mask, "background": background_file}
         given: dict[str, Any] = {name: _image(path) for name, path in images.items() if path}
         if background and not background_file:
             given["background"] = _number(background)
-        with naming(movie):
+        with naming(files[0]):
             # The reader has put time first.
             return tracking.track(frames, time_axis=time_axis and 0, **given, **options)
 
-    run(work, output, overwrite, movie, mask, background_file)
+    run(work, output, overwrite, *files, mask, background_file)
 
 
 def _image(path: Path) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 import glob
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -17,7 +17,7 @@ from planted.files import frames as lazy
 from planted.files.colour import to_grey
 from planted.files.formats import open_file
 from planted.files.frames import LazyFrames
-from planted.files.sequence import open_sequence
+from planted.files.sequence import open_listed, open_sequence
 from planted.files.stack import Stack
 
 _CHOICES = {
@@ -62,7 +62,7 @@ class Movie:
 
 
 def read_movie(
-    source: str | PathLike[str],
+    source: str | PathLike[str] | Sequence[str | PathLike[str]],
     *,
     plane: int | None = None,
     channel: int | None = None,
@@ -73,8 +73,8 @@ def read_movie(
 
     Parameters
     ----------
-    source : path
-        TIFF, ND2, FITS, .npy, a video, one picture, or a folder or glob of pictures.
+    source : path or list of paths
+        TIFF, ND2, FITS, .npy, a video, one picture, or a folder, glob or list of pictures.
     plane : int, optional
         The Z plane, from 0, of a file that has both Z and time.
     channel : int, optional
@@ -85,14 +85,16 @@ def read_movie(
         The axis along which time runs, as NumPy counts: 0 is down a picture and 1 is across it.
         By default the first, unless a FITS header names another.
     """
-    if not isinstance(source, str | PathLike):
+    listed = source if isinstance(source, list | tuple) else [source]
+    if not listed or not all(isinstance(path, str | PathLike) for path in listed):
         raise PlantedError(
-            f"A movie is read from one path, not from a {type(source).__name__}. Give a file, "
+            f"A movie is read from paths, not from this {type(source).__name__}. Give a file, "
             'a folder or a pattern such as "folder/name_*.tif".'
         )
+    name = listed[0] if len(listed) == 1 else f"{listed[0]} and {len(listed) - 1:,} more"
     choices = {"plane": plane, "channel": channel, "position": position}
-    with _naming(source):
-        stack = _open(fspath(source))
+    with _naming(name):
+        stack = _open(fspath(name)) if len(listed) == 1 else open_listed(list(map(Path, listed)))
         notes = list(stack.notes)
         frames = _series(stack, choices, notes)
         if len(stack.plane) == 3:
@@ -103,7 +105,7 @@ def read_movie(
     pixel_size = _pixel_size(stack, frames.ndim, time_axis, notes)
 
     def read(positions: np.ndarray) -> np.ndarray:
-        with _naming(source):
+        with _naming(name):
             return np.ascontiguousarray(frames.read(positions))
 
     named = dataclasses.replace(frames, read=read)

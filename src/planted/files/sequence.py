@@ -73,6 +73,25 @@ def open_sequence(candidates: Iterable[Path]) -> Stack:
     )
 
 
+def open_listed(paths: list[Path]) -> Stack:
+    """The same for pictures named one by one, each of which must exist."""
+    if missing := [path for path in paths if not path.is_file()]:
+        raise PlantedError(f"{missing[0]} is no file. Check the name.")
+    return open_sequence(paths)
+
+
+def are_frames(paths: list[Path]) -> bool:
+    """Whether these files are single pictures, and so the frames of one movie."""
+    if not all(path.suffix.lower() in FRAME_FILES for path in paths):
+        return False
+    try:
+        for path in paths[0], paths[-1]:
+            _open_frame(path)
+    except PlantedError:
+        return False
+    return not open_file(paths[0]).spectrogram
+
+
 def _frame_files(candidates: Iterable[Path]) -> tuple[list[Path], list[str]]:
     """The pictures of the commonest type, less any lone one that is named unlike the rest."""
     pictures = [
