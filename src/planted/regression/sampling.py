@@ -7,6 +7,7 @@ cavities by one step of Gaussian elimination.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,71 +17,96 @@ from planted.regression.messages import Residuals
 from planted.regression.sparsity import Posterior, imagined_counts, mix
 
 _SWEEPS = (200, 600)
-_OPERATIONS = 4e10
+_OPERATIONS = 2e10
+_CACHED_CELLS = 50_000_000
+_LOOK_AHEAD = 256
+
+
+class _Design:
+    """X and y, with the rows of XᵀX computed as they are needed."""
+
+    def __init__(self, X: np.ndarray, y: np.ndarray) -> None:
+        X = np.asfortranarray(X)
+        self.X, self.y = X, y
+        self.sizes = np.einsum("ij,ij->j", X, X)
+        self.products = lru_cache(_CACHED_CELLS // X.shape[1])(lambda column: X[:, column] @ X)
 
 
 class _Active:
-    """The Gaussian posterior of the columns that are in, and the cavities of all columns.
+    """The Gaussian posterior of the coefficients that are in, given the noise's `variance`."""
 
-    The rows have unit noise. For a column that is out, `pivots` and `fields` are its cavity's
-    precision and precision × mean. For one that is in, they are minus its variance, and its mean.
+    def __init__(
+        self, design: _Design, variance: float, slabs: np.ndarray, inside: np.ndarray
+    ) -> None:
+        self.design, self.variance, self.slabs, self.inside = design, variance, slabs, inside
+        self.columns, sd = design.X[:, inside], np.sqrt(slabs[inside])
+        rows = [design.products(column) for column in np.flatnonzero(inside).tolist()]
+        self.cross = np.reshape(rows, (-1, len(inside)))
+        self.root = inverse_factor(self.cross[:, inside] * np.outer(sd, sd / variance)) * sd
+        self.mean = self.root @ (design.y @ self.columns) @ self.root / variance
+
+    def draw(self, random: np.random.Generator) -> np.ndarray:
+        """The coefficients of the columns that are in."""
+        return self.mean + random.normal(size=len(self.mean)) @ self.root
+
+
+class _Cavities:
+    """What the data and the other columns say about each coefficient.
+
+    For a column that is out, `pivots` and `fields` are its cavity's precision and precision ×
+    mean. For one that is in, they are minus its variance, and its mean. Two columns are coupled
+    by minus the product of their `factors`, plus their entry of XᵀX / variance if both are out.
     """
 
-    def __init__(self, X: np.ndarray, y: np.ndarray, slabs: np.ndarray, inside: np.ndarray) -> None:
-        self.X, self.slabs, self.inside = X, slabs, inside
-        self.chosen = np.flatnonzero(inside)
-        self.columns, sd = X[:, self.chosen], np.sqrt(slabs[self.chosen])
-        cross = self.columns.T @ X
-        self.root = inverse_factor(cross[:, self.chosen] * np.outer(sd, sd)) * sd
-        self.half = self.root @ cross
-        self.mean = self.root @ (y @ self.columns) @ self.root
-        self.fields = (y - self.columns @ self.mean) @ X
-        self.fields[self.chosen] = self.mean
-        self.pivots = np.einsum("ij,ij->j", X, X) - np.einsum("ij,ij->j", self.half, self.half)
-        self.pivots[self.chosen] = -np.sum(self.root**2, axis=0)
+    def __init__(self, active: _Active) -> None:
+        design, inside, self.slabs = active.design, active.inside, active.slabs
+        self.design, self.inside, self.outside = design, inside, ~inside / active.variance
+        self.fields = (design.y - active.columns @ active.mean) @ design.X * self.outside
+        self.fields[inside] = active.mean
+        self.factors = active.cross.T @ (active.root.T / active.variance)
+        self.factors[inside] = -active.root.T
+        self.pivots = design.sizes * self.outside
+        self.pivots -= np.einsum("ij,ij->i", self.factors, self.factors)
 
-    def cavities(self, part: slice = slice(None)) -> Belief:
-        """What the data and the other columns say about each coefficient."""
+    def beliefs(self, part: slice = slice(None)) -> Belief:
+        """The cavities as means and variances."""
         pivots, fields, inside = self.pivots[part], self.fields[part], self.inside[part]
         slabs = self.slabs[part]
         divisor = np.where(inside, np.minimum(pivots, -1e-30 * slabs), 1)
         precision = np.maximum(np.where(inside, -1 / divisor - 1 / slabs, pivots), 1e-9 / slabs)
         return Belief(np.where(inside, -fields / divisor, fields) / precision, 1 / precision)
 
-    def _couplings(self, column: int) -> np.ndarray:
-        """How every cavity depends on this column's state."""
-        if self.inside[column]:
-            within = -self.root[:, np.searchsorted(self.chosen, column)] @ self.root
-        else:
-            within = self.half[:, column] @ self.root
-        couplings = (self.X[:, column] * ~self.inside[column] - self.columns @ within) @ self.X
-        couplings[self.chosen] = within
-        return couplings
+    def _next_switch(self, start: int, hurdles: np.ndarray) -> int | None:
+        for first in range(start, len(hurdles), _LOOK_AHEAD):
+            part = slice(first, first + _LOOK_AHEAD)
+            seen = self.beliefs(part)
+            gain = self.slabs[part] / seen.variance
+            evidence = (seen.mean**2 / seen.variance * gain / (1 + gain) - np.log1p(gain)) / 2
+            switches = (evidence > hurdles[part]) != self.inside[part]
+            if switches.any():
+                return first + int(switches.argmax())
+        return None
 
     def sweep(self, hurdles: np.ndarray) -> np.ndarray:
         """In turn, put each column in if its log Bayes factor clears its hurdle, else out."""
-        inside, start = self.inside.copy(), 0
-        history, steps = np.empty((0, len(inside))), np.empty(0)
-        while True:
-            rest = slice(start, None)
-            seen, slabs = self.cavities(rest), self.slabs[rest]
-            gain = slabs / seen.variance
-            evidence = (seen.mean**2 / seen.variance * gain / (1 + gain) - np.log1p(gain)) / 2
-            switches = np.flatnonzero((evidence > hurdles[rest]) != inside[rest])
-            if not len(switches):
-                return inside
-            column = start + int(switches[0])
-            couplings = self._couplings(column) - (history[:, column] * steps) @ history
-            pivot = self.pivots[column]
-            step = 1 / pivot if inside[column] else 1 / (max(pivot, 0) + 1 / self.slabs[column])
-            self.fields -= couplings * (self.fields[column] * step)
-            self.pivots -= couplings**2 * step
-            history, steps = np.vstack([history, couplings]), np.append(steps, step)
-            inside[column], start = not inside[column], column + 1
-
-    def draw(self, random: np.random.Generator) -> np.ndarray:
-        """The coefficients of the columns that are in."""
-        return self.mean + random.normal(size=len(self.mean)) @ self.root
+        inside, start, steps = self.inside.copy(), 0, np.empty(0)
+        history = np.empty((_LOOK_AHEAD, len(inside)))
+        while (column := self._next_switch(start, hurdles)) is not None:
+            done, start = len(steps), column + 1
+            if done == len(history):
+                history = np.vstack([history, history])
+            couplings = -(self.factors[start:] @ self.factors[column])
+            couplings -= (history[:done, column] * steps) @ history[:done, start:]
+            if inside[column]:
+                step = 1 / self.pivots[column]
+            else:
+                step = 1 / (max(self.pivots[column], 0) + 1 / self.slabs[column])
+                couplings += self.design.products(column)[start:] * self.outside[start:]
+            self.fields[start:] -= couplings * (self.fields[column] * step)
+            self.pivots[start:] -= couplings**2 * step
+            history[done, start:], steps = couplings, np.append(steps, step)
+            inside[column] = not inside[column]
+        return inside
 
 
 def sample(
@@ -121,20 +147,21 @@ def _chain(
 ) -> Iterator[tuple[Posterior, float]]:
     """Each sweep's posterior of every coefficient given the other columns' states."""
     y, variance = rows
-    width = X.shape[1]
+    design, width = _Design(X, y), X.shape[1]
     slabs, rungs = np.full(width, ladder[-1]), np.zeros(width, dtype=int)
     while True:
-        active = _Active(X / np.sqrt(variance), y / np.sqrt(variance), slabs, inside)
+        active = _Active(design, variance, slabs, inside)
         drawn = active.draw(random)
         if noise is not None:
-            residual = y - X[:, inside] @ drawn
+            residual = y - active.columns @ drawn
             variance = max(residual @ residual / random.chisquare(noise.count), noise.floor)
         counts = np.bincount(inside * (1 + rungs), minlength=len(ladder) + 1)
         weights = random.dirichlet(counts + imagined_counts(width)) + 1e-12
-        yield mix(weights[:, None], 0, np.r_[0, ladder], active.cavities())[0], variance
         scores = np.log(weights[1:]) + random.gumbel(size=(width, len(ladder)))
         scores[inside] -= (drawn[:, None] ** 2 / ladder + np.log(ladder)) / 2
         rungs = scores.argmax(axis=1)
         slabs = ladder[rungs]
         hurdles = random.logistic(size=width) + np.log(weights[0] / weights[1:].sum())
-        inside = _Active(X / np.sqrt(variance), y / np.sqrt(variance), slabs, inside).sweep(hurdles)
+        cavities = _Cavities(_Active(design, variance, slabs, inside))
+        yield mix(weights[:, None], 0, np.r_[0, ladder], cavities.beliefs())[0], variance
+        inside = cavities.sweep(hurdles)
