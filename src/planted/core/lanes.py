@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.extending import register_jitable
 
 from planted.core.jit import bare_kernel
 from planted.core.vector import emit_exp, emit_maximum, intrinsic
@@ -117,6 +118,54 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     fits = _holds_lanes(array) and value == Lanes(array.dtype)
     return (types.void(array, index, value), generate) if fits else None
+
+
+@register_jitable(_nrt=False)
+def load_within(line: np.ndarray, start: int) -> Any:
+    """`load` from a line of any length, with zeros past its end."""
+    if start + LANES <= line.size:
+        return load(line, (start,))
+    return _load_first(line, (start,), line.size - start)
+
+
+@register_jitable(_nrt=False)
+def store_within(line: np.ndarray, start: int, value: Any) -> None:
+    """`store` as much as fits in a line."""
+    if start + LANES <= line.size:
+        store(line, (start,), value)
+    else:
+        _store_first(line, (start,), line.size - start, value)
+
+
+def _each_lane(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
+    """A pointer to single values, and a loop over the first so many."""
+    address = _address(context, builder, signature, values)
+    pointer = builder.bitcast(address, context.get_value_type(signature.args[0].dtype).as_pointer())
+    return pointer, cgutils.for_range(builder, values[2])
+
+
+@intrinsic
+def _load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, each = _each_lane(context, builder, signature, values)
+        slot = cgutils.alloca_once_value(builder, context.get_value_type(Lanes(array.dtype))(None))
+        with each as lane:
+            value = builder.load(builder.gep(pointer, [lane.index]))
+            builder.store(builder.insert_element(builder.load(slot), value, lane.index), slot)
+        return builder.load(slot)
+
+    return Lanes(array.dtype)(array, index, types.intp), generate
+
+
+@intrinsic
+def _store_first(_: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, each = _each_lane(context, builder, signature, values)
+        with each as lane:
+            one = builder.extract_element(values[3], lane.index)
+            builder.store(one, builder.gep(pointer, [lane.index]))
+
+    return types.void(array, index, types.intp, value), generate
 
 
 @intrinsic

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from planted.core import lanes
 from planted.core.jit import bare_kernel, kernel
-from planted.core.lanes import LANES, if_below, load, store
-from planted.core.vector import exp, maximum
+from planted.core.lanes import LANES, if_below, load, load_within, store, store_within
 
 
 @bare_kernel
@@ -92,40 +92,36 @@ def blur(
 
 @bare_kernel
 def _copy_present(source: np.ndarray, out: np.ndarray) -> None:
-    whole = source.size - source.size % LANES
-    for x in range(0, whole, LANES):
-        value = load(source, (x,))
-        store(out, (x,), if_below(value, np.inf, value, 0))
-    for x in range(whole, source.size):
-        out[x] = source[x] if source[x] < np.inf else 0
+    for x in range(0, source.size, LANES):
+        value = load_within(source, x)
+        store_within(out, x, if_below(value, np.inf, value, 0))
 
 
-@kernel
+@bare_kernel
 def weigh(prior: np.ndarray, log_likelihood: np.ndarray, out: np.ndarray) -> float:
     """Bayes' rule: write the posterior to `out` and return the log of its normaliser.
 
     Weights too small for the precision become exactly zero, since denormals are slow. If no
     site is possible, `out` is all zero and the result is minus infinity.
     """
-    real = out.dtype.type
-    zero, impossible = real(0), real(-np.inf)
-    tiny = real(np.finfo(out.dtype).tiny * 2**24)
-    peak = impossible
-    for i in range(out.size):
-        value = log_likelihood[i]
-        peak = maximum(peak, value if prior[i] > tiny else impossible)
-    if peak == impossible:
-        for i in range(out.size):
-            out[i] = zero
+    tiny = out.dtype.type(np.finfo(out.dtype).tiny * 2**24)
+    nothing = if_below(load_within(prior, 0), -np.inf, 1, 0)  # Zeros of the arrays' precision.
+    highest, sums = nothing - np.inf, nothing
+    for i in range(0, out.size, LANES):
+        value = if_below(tiny, load_within(prior, i), load_within(log_likelihood, i), -np.inf)
+        highest = lanes.maximum(highest, value)
+    peak = lanes.largest(highest)
+    for i in range(0, out.size, LANES):
+        before = load_within(prior, i)
+        weight = if_below(
+            tiny, before, before * lanes.exp(load_within(log_likelihood, i) - peak), 0
+        )
+        store_within(out, i, weight)
+        sums += weight
+    if peak == -np.inf:
         return -np.inf
-    total = zero
-    for i in range(out.size):
-        weight = prior[i] * exp(log_likelihood[i] - peak)
-        weight = weight if prior[i] > tiny else zero
-        out[i] = weight
-        total += weight
-    scale = real(1) / total
-    for i in range(out.size):
-        weight = out[i] * scale
-        out[i] = weight if weight > tiny else zero
+    total = lanes.total(sums)
+    for i in range(0, out.size, LANES):
+        weight = load_within(out, i) * (1 / total)
+        store_within(out, i, if_below(tiny, weight, weight, 0))
     return peak + np.log(np.float64(total))
