@@ -3,8 +3,11 @@ import gzip
 import networkx as nx
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from planted import PlantedError, read_graph
+from planted.files.graph_pajek import parse_pajek
 
 PATH = {("007", "7"), ("7", "NA"), ("NA", "b")}
 NUMBERED = {(0, 1), (1, 2), (2, 3)}
@@ -87,6 +90,22 @@ def test_a_row_with_one_end_is_a_node(tmp_path):
 def test_bad_files(tmp_path, name, text, message):
     with pytest.raises(PlantedError, match=f"{name}: .*{message}"):
         read(tmp_path, name, text)
+
+
+PAJEK_WORDS = ["*Vertices", "*Edges", "*Arcslist", "*Matrix", "1", "2", "3", "-1", '"a', "nan", "²"]
+PAJEK_LINES = st.lists(st.sampled_from(PAJEK_WORDS) | st.text(max_size=2), max_size=4).map(" ".join)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.sampled_from(["", "*Vertices 3", "*Vertices 3\n*Edges"]), st.lists(PAJEK_LINES))
+def test_any_pajek_is_a_graph_or_one_clear_line(start, lines):
+    try:
+        graph = parse_pajek("\n".join([start, *lines]))
+    except PlantedError as error:
+        assert "\n" not in str(error)
+    else:
+        assert graph.nodes.is_unique
+        assert {*graph.sources, *graph.targets} <= set(range(len(graph.nodes)))
 
 
 def test_real_files(data):

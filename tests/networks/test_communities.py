@@ -95,6 +95,30 @@ def test_useless_features_do_no_harm():
         assert accuracy(truth, result) > 0.93
 
 
+@pytest.mark.parametrize("snr", [0, 1.3, 1.8])
+def test_unrelated_categories_and_skewed_features_make_no_groups(snr):
+    graph, truth, _ = simulate(nodes=1500, snr=snr, rng=1)
+    random = np.random.default_rng(0)
+    alone = communities(graph)
+    for features in (
+        pd.DataFrame({"town": random.choice(list("abcde"), 1500), "age": random.random(1500)}),
+        random.integers(2, size=(1500, 3)),
+        random.lognormal(0, 1.5, (1500, 4)),
+    ):
+        result = communities(graph, features=features)
+        assert result.summary["found"] == (snr > 0)
+        assert accuracy(truth, result) == pytest.approx(accuracy(truth, alone), abs=0.03)
+
+
+def test_weights_hold_the_groups_where_most_pairs_are_linked():
+    truth, random = np.repeat([0, 1, 2], 40), np.random.default_rng(0)
+    counts = np.triu(random.poisson(3 + 4 * (truth[:, None] == truth)), 1)
+    result = communities(counts + counts.T)
+    assert accuracy(truth, result) == 1
+    assert "heavier than the median" in repr(result)
+    assert not communities(np.triu(random.random((120, 120)), 1)).summary["found"]
+
+
 @pytest.mark.parametrize("snr", [0.9, -0.9])
 def test_labels_help_below_the_threshold_and_keep_their_names(snr):
     graph, truth, _ = simulate(nodes=3000, snr=snr, rng=0)
@@ -238,6 +262,13 @@ def test_karate():
     graph = nx.karate_club_graph()
     clubs = [club for _, club in graph.nodes(data="club")]
     assert ami(clubs, communities(graph).table["group"]) > 0.83
+
+
+def test_many_small_departments(data):
+    folder = data / "networks"
+    result = communities(folder / "email-Eu-core.txt", groups=42, rng=3)
+    truth = np.loadtxt(folder / "email-Eu-core-department-labels.txt", int)[:, 1]
+    assert ami(truth, result.table["group"]) > 0.64
 
 
 def test_cora(data):

@@ -57,6 +57,10 @@ class Graph:
     declared: bool = True
     notes: tuple[str, ...] = ()
 
+    def noting(self, *notes: str) -> "Graph":
+        """The same graph, with further notes."""
+        return replace(self, notes=(*self.notes, *notes))
+
     def __repr__(self) -> str:
         return f"Graph({len(self.nodes):,} nodes, {len(self.sources):,} edges)"
 

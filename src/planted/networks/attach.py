@@ -36,12 +36,12 @@ def attach_features(graph: Graph, features: Any) -> tuple[Graph, np.ndarray | sp
         graph, ids, table = _keyed(graph, pd.DataFrame(features), "features")
         features, unused = _numbers(table)
         if unused:
-            graph = _noted(graph, f"Features of free text were left out: {', '.join(unused)}.")
+            graph = graph.noting(f"Features of free text were left out: {', '.join(unused)}.")
     values = _matrix(features)
     graph, rows = _rows(graph, ids, values.shape[0], "features")
     if (rows >= 0).all():
         return graph, values[rows]
-    graph = _noted(graph, f"{(rows < 0).sum():,} nodes have no features.")
+    graph = graph.noting(f"{(rows < 0).sum():,} nodes have no features.")
     if isinstance(values, np.ndarray):
         return graph, np.vstack([values, np.full_like(values[:1], np.nan)])[rows]
     return graph, sparse.vstack([values, sparse.csr_array((1, values.shape[1]))], "csr")[rows]
@@ -77,10 +77,6 @@ def attach_labels(graph: Graph, labels: Any) -> tuple[Graph, np.ndarray, pd.Inde
     return graph, codes, whole_if_exact(names)
 
 
-def _noted(graph: Graph, *notes: str) -> Graph:
-    return replace(graph, notes=(*graph.notes, *notes))
-
-
 def _positions(ids: pd.Index, wanted: pd.Index) -> np.ndarray:
     """Where each of `wanted` is among the unique `ids`, or −1. The number 7 matches "7"."""
     if ids.dtype.kind in "iuf" and wanted.dtype.kind in "iuf":
@@ -98,7 +94,7 @@ def _keyed(
     """Split a table into its ids, if it has any, and the rest."""
     if table.empty:
         raise PlantedError(f"The table of {what} is empty. Fill it in, or leave it out.")
-    graph = _noted(graph, *(f"In the {what}: {line}" for line in describe_skipped(table)))
+    graph = graph.noting(*(f"In the {what}: {line}" for line in describe_skipped(table)))
     from_file = "header" in table.attrs
     key = find_column(table, *_KEYS)
     if key is None and not from_file and not table.index.equals(pd.RangeIndex(len(table))):
@@ -149,8 +145,8 @@ def _rows(
         return graph, rows
     if not grow or graph.declared:
         note = f"{len(extra):,} rows of the {what} name no node of the graph, and were left out."
-        return _noted(graph, note), rows
-    graph = _noted(graph, f"{len(extra):,} nodes with {what} but no edge were added.")
+        return graph.noting(note), rows
+    graph = graph.noting(f"{len(extra):,} nodes with {what} but no edge were added.")
     return replace(graph, nodes=nodes.append(ids[extra])), np.append(rows, extra)
 
 

@@ -52,6 +52,8 @@ class Fit:
     gain: float
     """The log-likelihood ratio to one group, less the BIC cost of the parameters."""
     converged: bool
+    information: float
+    """In nats: what the group at one end of a link says about the group at the other."""
 
     @property
     def groups(self) -> int:
@@ -61,6 +63,14 @@ class Fit:
     def used(self) -> np.ndarray:
         """The groups that some node most likely belongs to."""
         return np.flatnonzero(np.bincount(self.beliefs.argmax(axis=1)))
+
+    def ignores_links(self, rival: "Fit") -> bool:
+        """Whether the links bear out these groups far less than the `rival`'s.
+
+        A feature that is not Gaussian, such as a yes or no, rewards any split along itself. The
+        likelihood may then prefer groups that have nothing to do with the network.
+        """
+        return self.information < rival.information / 3
 
 
 def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEEPS) -> Fit:
@@ -96,7 +106,9 @@ def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEE
     width = problem.features.scores.shape[1] if problem.features else 0
     cost = rates * math.log(1 + links.edges) + (groups - 1) * (1 + width) * math.log(links.nodes)
     evidence = evidences[-1] if converged else min(evidences[-6:])
-    return Fit(state.beliefs, contrast, form, evidence - cost / 2, converged)
+    shares = state.mass / state.mass.sum()
+    information = shares @ (contrast * np.log(contrast) - contrast + 1) @ shares
+    return Fit(state.beliefs, contrast, form, evidence - cost / 2, converged, information)
 
 
 def _known(labels: np.ndarray | None, groups: int) -> np.ndarray | None:

@@ -56,17 +56,19 @@ def resampled(
     count = int(np.clip(_WORK // (1 + links.edges * groups), 2, _REFITS))
     seeds = random.spawn(count)
 
-    def refit(number: int) -> np.ndarray:
+    def refit(number: int) -> np.ndarray | None:
         own = seeds[number]
         part = replace(problem, links=links.subgraph(own.random(links.edges) < _KEPT))
         if problem.labels is not None:
             return fit(part, starts.from_labels(part, groups, sign), found.form, _SWEEPS).beliefs
         start = starts.varied(placings[number % len(placings)], groups, None, own)
-        beliefs = fit(part, start, found.form, _SWEEPS).beliefs
-        return beliefs[:, starts.matching(found.beliefs, beliefs)]
+        again = fit(part, start, found.form, _SWEEPS)
+        if problem.features and len(placings) > 1 and again.ignores_links(found):
+            return None
+        return again.beliefs[:, starts.matching(found.beliefs, again.beliefs)]
 
-    average = (found.beliefs + sum(thread_map(refit, range(count)))) / (count + 1)
-    return _keeping_order(found.beliefs, average)
+    refits = [beliefs for beliefs in thread_map(refit, range(count)) if beliefs is not None]
+    return _keeping_order(found.beliefs, (found.beliefs + sum(refits)) / (len(refits) + 1))
 
 
 def _keeping_order(beliefs: np.ndarray, average: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ LEVEL = 0.05
 _SMALL = 50_000
 """The most edges for which whole copies of the graph are analysed."""
 _HELD_SHARE, _MOST_HELD = 0.05, 50_000
-_STEPS, _JOINT_STEPS = 32, 52
+_STEPS, _JOINT_STEPS = 44, 52
 """Of Lanczos. Too few cost power, never validity."""
 
 

@@ -93,10 +93,29 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     """Columns that vary, with mean 0 and variance 1. A gap takes the column's mean."""
     varying = np.fmax.reduce(values) > np.fmin.reduce(values)
     matrix = values[:, varying].astype(np.result_type(values, np.float32), copy=False)
+    categories = _categories(matrix)
     matrix -= np.nanmean(matrix, axis=0)
     matrix[np.isnan(matrix)] = 0
     matrix /= matrix.std(axis=0)
-    return np.ascontiguousarray(matrix, np.float32)
+    # A category's columns are correlated by their very making, which must not pass for groups.
+    for columns in categories:
+        left, singular, _ = linalg.svd(matrix[:, columns], full_matrices=False)
+        matrix[:, columns] = left * (singular > 1e-3 * singular[0]) * math.sqrt(len(matrix))
+    return np.ascontiguousarray(matrix[:, matrix.any(axis=0)] if categories else matrix, np.float32)
+
+
+def _categories(values: np.ndarray) -> list[list[int]]:
+    """Runs of 0/1 columns of which no row has two: each spells out one category."""
+    runs: list[list[int]] = []
+    taken = np.ones(len(values), bool)
+    for column in np.flatnonzero(((values == 0) | (values == 1) | np.isnan(values)).all(axis=0)):
+        marked = values[:, column] == 1
+        if (taken & marked).any():
+            runs.append([])
+            taken[:] = False
+        runs[-1].append(column)
+        taken |= marked
+    return [run for run in runs if len(run) > 1]
 
 
 def _tf_idf(counts: sparse.csr_array) -> sparse.csr_array:

@@ -42,8 +42,9 @@ def communities(
     ----------
     graph : matrix, table, graph or path
         A SciPy or NumPy adjacency matrix, a table or list with a row for each edge, a networkx or
-        igraph graph, or a file for `read_graph`. Weights, direction, repeats and self-loops are
-        ignored, and the result's ``notes`` say so.
+        igraph graph, or a file for `read_graph`. Direction, repeats and self-loops are ignored.
+        So are weights, unless most pairs have an edge: then the heavier half is kept. The result's
+        ``notes`` say what was done.
     features : table, matrix or path, optional
         Numbers or categories for each node: a table keyed by node, or a dense or sparse matrix
         whose row i is node i.
@@ -102,10 +103,11 @@ def communities(
 
     with progress.stage("Fitting the groups"):
         vectors = vectors or spectrum(links, least, most + 1, random)
-        if groups is None:
-            found = selection.choose_groups(problem, vectors, most, random)
-        else:
-            found = selection.with_groups(problem, vectors, groups, random)
+        found = _fit(problem, vectors, groups, most, random)
+        if selection.misled_by_features(problem, vectors, found):
+            problem = replace(problem, features=None)
+            found = _fit(problem, vectors, groups, most, random)
+            graph = graph.noting("The features were left out: their groups are not the links'.")
         if degree_correction is None and (plain := selection.without_correction(problem, found)):
             found, problem = plain, replace(problem, corrected=False)
     with progress.stage("Weighing the doubt"):
@@ -114,8 +116,16 @@ def communities(
     summary |= {"converged": found.converged, "confidence_from": method}
     if groups is None and len(found.used) > 0.9 * most and most < links.nodes:
         note = f"There may be more groups than the {most} that were tried. Set groups to try more."
-        graph = replace(graph, notes=(*graph.notes, note))
+        graph = graph.noting(note)
     return _result(graph, problem, rank, beliefs, names, summary, settings)
+
+
+def _fit(
+    problem: Problem, vectors: Spectrum, groups: int | None, most: int, random: np.random.Generator
+) -> Fit:
+    if groups is None:
+        return selection.choose_groups(problem, vectors, most, random)
+    return selection.with_groups(problem, vectors, groups, random)
 
 
 def _checked_groups(

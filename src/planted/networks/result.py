@@ -119,7 +119,7 @@ class Communities(Result):
             "resampling": "the agreement of refits on parts of the edges, since the graph is more "
             "intricate than a block model",
         }[self.summary["confidence_from"]]
-        text = f"Confidence is {source}. It is under {_DOUBTFUL} for {len(doubtful):,} nodes"
+        text = f"Confidence is {source}. It is under {_DOUBTFUL} for {len(doubtful):,} of the nodes"
         if unlinked := len(doubtful) - len(linked):
             text += f", of which {unlinked:,} have no links and are not listed"
         return Section("Doubtful nodes", text + ".", table=linked if len(linked) else None)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -45,11 +46,11 @@ def with_groups(
     sweeps = MOST_SWEEPS if groups <= _FEW_GROUPS else 100
     first = _TRIAL_SWEEPS if trial or len(guesses) > 1 else sweeps
 
-    def run(start: np.ndarray) -> tuple[Fit, np.ndarray]:
-        return _best_form(problem, start, first), start
-
-    fits = thread_map(run, guesses) if work < _PARALLEL_MESSAGES else map(run, guesses)
-    best, start = max(fits, key=lambda pair: pair[0].gain)
+    run = partial(_best_form, problem, sweeps=first)
+    fits = thread_map(run, guesses) if work < _PARALLEL_MESSAGES else list(map(run, guesses))
+    chosen = _preferred(problem, spectrum, fits)
+    best, start = fits[chosen], guesses[chosen]
+    del fits
     if trial:
         return best
     # Free sizes let groups merge, or on noise drift into one. The caller asked for them all.
@@ -60,6 +61,14 @@ def with_groups(
     if best.converged or first == sweeps:
         return best
     return fit(problem, best.beliefs, best.form, sweeps)
+
+
+def _preferred(problem: Problem, spectrum: Spectrum, fits: list[Fit]) -> int:
+    """Which fit is likeliest. If the links have groups of their own, features may not overrule."""
+    linked = max(fits, key=lambda found: found.information)
+    guarded = problem.features is not None and spectrum.sure_outliers > 0
+    gains = [-math.inf if guarded and found.ignores_links(linked) else found.gain for found in fits]
+    return int(np.argmax(gains))
 
 
 def _best_form(problem: Problem, start: np.ndarray, sweeps: int) -> Fit:
@@ -109,11 +118,27 @@ def choose_groups(
         if fewer.gain < best.gain:
             break
         best = fewer
+    if 0 < spectrum.sure_outliers < spikes:
+        fits = [
+            best,
+            with_groups(problem, spectrum, spectrum.sure_outliers + 1, random, trial=True),
+        ]
+        best = fits[_preferred(problem, spectrum, fits)]
     used = best.used
     if best.converged and len(used) == best.groups:
         return best
     start = best.beliefs[:, used] if len(used) > 1 else best.beliefs
     return fit(problem, start / start.sum(axis=1, keepdims=True), best.form, 100)
+
+
+def misled_by_features(problem: Problem, spectrum: Spectrum, found: Fit) -> bool:
+    """Whether the links are blind to these groups, although any structure found was theirs."""
+    features = problem.features
+    if features is None or features.faint is not None or problem.labels is not None:
+        return False
+    # Twice the log-likelihood ratio of the links, against a χ² that chance would rarely pass.
+    blind = 2 * problem.links.edges * found.information < found.groups**2 + 10
+    return blind and (spectrum.sure_outliers > 0 or not features.spikes)
 
 
 def without_correction(problem: Problem, corrected: Fit) -> Fit | None:

@@ -5,6 +5,7 @@ the order of a file's lines.
 """
 
 import numpy as np
+from scipy import sparse
 
 from planted.core.errors import PlantedError
 from planted.files.graph_model import Graph, id_order
@@ -62,9 +63,31 @@ def _unweighted(graph: Graph) -> tuple[np.ndarray, np.ndarray, list[str]]:
     if not weights.all():
         notes.append(f"{np.count_nonzero(weights == 0):,} edges of weight 0 were left out.")
         sources, targets, weights = (column[weights != 0] for column in (sources, targets, weights))
-    if len(weights) and weights.min() != weights.max():
+    if not len(weights) or weights.min() == weights.max():
+        return sources, targets, notes
+    if (heavy := _heavier_half(len(graph.nodes), sources, targets, weights)) is not None:
         notes.append(
-            f"Weights ({weights.min():g} to {weights.max():g}) were ignored: every link counts "
-            "once. If the weak ones are noise, drop them first."
+            "Most pairs have an edge, so only those heavier than the median pair were kept, "
+            "each counting once."
         )
+        return sources[heavy], targets[heavy], notes
+    notes.append(
+        f"Weights ({weights.min():g} to {weights.max():g}) were ignored: every link counts "
+        "once. If the weak ones are noise, drop them first."
+    )
     return sources, targets, notes
+
+
+def _heavier_half(
+    nodes: int, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray | None:
+    """Where most pairs are linked, the groups lie in the weights: mark the edges to keep."""
+    if 4 * len(sources) <= nodes * (nodes - 1):
+        return None
+    totals = sparse.coo_array((weights.astype(float), (sources, targets)), (nodes, nodes)).toarray()
+    totals = totals + totals.T
+    pairs = totals[np.tri(nodes, k=-1, dtype=bool)]
+    if not len(pairs) or not (middle := np.median(pairs)) or pairs.min() == pairs.max():
+        return None
+    own = totals[sources, targets]
+    return own > middle if middle < pairs.max() else own == middle

@@ -43,6 +43,11 @@ class Spectrum(NamedTuple):
         """How many stand out from the noise."""
         return int((np.abs(self.strengths) > 1).sum())
 
+    @property
+    def sure_outliers(self) -> int:
+        """How many stand out by more than the noise's own edge wanders at this size."""
+        return int((np.abs(self.strengths) > 1 + len(self.vectors) ** (-2 / 3)).sum())
+
 
 def branching(degrees: np.ndarray) -> float:
     """c, kept above 1 so that graphs of mere pairs and paths have a spectrum too."""
