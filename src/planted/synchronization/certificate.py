@@ -20,10 +20,10 @@ import numpy as np
 from planted.synchronization.connection import Connection, multipliers, nearest_rotations, times
 from planted.synchronization.descent import descend, search_line
 from planted.synchronization.laplacian import Solution, conjugate_gradients
+from planted.synchronization.result import CERTIFIED_GAP
 
 Array = np.ndarray
 
-CERTIFIED_GAP = 1e-4
 _GAPS = (1e-6, 3e-5, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)
 _LEAST_SHIFT = 1e-14
 """Below this, η would drown in the rounding of Λ."""
@@ -51,7 +51,7 @@ def minimise(graph: Connection, start: Array, random: np.random.Generator) -> Op
                 lifted = _lift(graph, frames, test.downhill)
             if lifted is None:
                 break
-            frames = descend(graph, lifted, tolerance=1e-8, steps=30, inner=50)
+            frames = descend(graph, lifted, steps=30, inner=50)
         else:
             bound = max(graph.cost(frames) - _shift(graph, frames, gap) * graph.trace, 0.0)
             break

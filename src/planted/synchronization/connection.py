@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from planted.core.jit import kernel
+from planted.propagation.memory import AHEAD, inlined, prefetch
 from planted.synchronization.laplacian import Laplacian
 
 Array = np.ndarray
@@ -144,28 +145,46 @@ def nearest_rotations(blocks: Array) -> Array:
     return left @ right
 
 
+@inlined
+def multiply(left: Array, i: int, right: Array, j: int, out: Array, k: int) -> None:
+    """``out[k] = left[i] @ right[j]``."""
+    for a in range(left.shape[1]):
+        for c in range(right.shape[2]):
+            total = 0.0
+            for b in range(left.shape[2]):
+                total += left[i, a, b] * right[j, b, c]
+            out[k, a, c] = total
+
+
 @kernel
 def _times(left: Array, right: Array, out: Array) -> None:
     for node in range(len(left)):
-        for a in range(left.shape[1]):
-            for c in range(right.shape[2]):
-                total = 0.0
-                for b in range(left.shape[2]):
-                    total += left[node, a, b] * right[node, b, c]
-                out[node, a, c] = total
+        multiply(left, node, right, node, out, node)
+
+
+@inlined
+def _miss(
+    shape: Shape, rotations: Array, edge: int, rows: Array, i: int, j: int, row: int, b: int
+) -> float:
+    """One entry of Xⱼ − Xᵢ Rᵢⱼ; zero beyond the dimensions."""
+    if b >= len(shape):
+        return 0.0
+    difference = rows[j, row, b]
+    for a in range(len(shape)):
+        difference -= rows[i, row, a] * rotations[edge, a, b]
+    return difference
 
 
 @kernel
 def _misfits(shape: Shape, sources: Array, targets: Array, rotations: Array, rows: Array) -> Array:
-    misfits = np.zeros(len(sources))
+    misfits = np.empty(len(sources))
     for edge in range(len(sources)):
-        i, j = np.uint32(sources[edge]), np.uint32(targets[edge])
+        _ask_ahead(sources, targets, edge, rows)
+        i, j, total = np.uint32(sources[edge]), np.uint32(targets[edge]), 0.0
         for row in range(rows.shape[1]):
             for b in range(len(shape)):
-                difference = rows[j, row, b]
-                for a in range(len(shape)):
-                    difference -= rows[i, row, a] * rotations[edge, a, b]
-                misfits[edge] += difference**2
+                total += _miss(shape, rotations, edge, rows, i, j, row, b) ** 2
+        misfits[edge] = total
     return misfits
 
 
@@ -181,13 +200,28 @@ def _add_product(
 ) -> None:
     """Edge by edge, and differences first: a matrix would lose the digits of a small cost."""
     for edge in range(len(sources)):
-        i, j = np.uint32(sources[edge]), np.uint32(targets[edge])
+        _ask_ahead(sources, targets, edge, rows)
+        _ask_ahead(sources, targets, edge, out)
+        i, j, weight = np.uint32(sources[edge]), np.uint32(targets[edge]), weights[edge]
         for row in range(rows.shape[1]):
-            for b in range(len(shape)):
-                difference = rows[j, row, b]
-                for a in range(len(shape)):
-                    difference -= rows[i, row, a] * rotations[edge, a, b]
-                pull = weights[edge] * difference
-                out[j, row, b] += pull
-                for a in range(len(shape)):
-                    out[i, row, a] -= pull * rotations[edge, a, b]
+            pulls = (
+                weight * _miss(shape, rotations, edge, rows, i, j, row, 0),
+                weight * _miss(shape, rotations, edge, rows, i, j, row, 1),
+                weight * _miss(shape, rotations, edge, rows, i, j, row, 2),
+            )
+            for a in range(len(shape)):
+                back = 0.0
+                for b in range(len(shape)):
+                    back += pulls[b] * rotations[edge, a, b]
+                out[i, row, a] -= back
+                out[j, row, a] += pulls[a]
+
+
+@inlined
+def _ask_ahead(sources: Array, targets: Array, edge: int, rows: Array) -> None:
+    """A frame may straddle two lines of the cache; the second is where the next frame starts."""
+    later = min(edge + AHEAD // 2, len(sources) - 1)
+    prefetch(rows, sources[later])
+    prefetch(rows, sources[later] + 1)
+    prefetch(rows, targets[later])
+    prefetch(rows, targets[later] + 1)

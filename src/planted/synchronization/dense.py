@@ -22,7 +22,8 @@ _SMALL = 120
 """Up to this size the p-value comes from flipped copies."""
 _CLIP = 7.0
 """Times a row's median size, which is 4.7 sd for Gaussian noise."""
-_MOST_STEPS = 300
+_FIRST_STEPS, _MOST_STEPS = 5, 200
+"""The eigenvalue's λ is kept for the first steps, since EM holds only near a fixed point."""
 
 
 class Beliefs(NamedTuple):
@@ -48,7 +49,8 @@ def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
     else:
         # Uneven noise acts at worst like several smaller matrices, of which any may stand out.
         size = min(effective, counts.mean() + 1)
-        p_value = min(tracy_widom_tail((top - 2) * size ** (2 / 3)) * nodes / size, 1.0)
+        edge = 2 - min(3 / effective, 3 / nodes)  # Rows of equal length pull it in a little.
+        p_value = min(tracy_widom_tail((top - edge) * size ** (2 / 3)) * nodes / size, 1.0)
 
     # The scaling changed each node's signal too, unless that was in proportion to its noise.
     choices = [sizes / np.sqrt(np.mean(sizes**2)) for sizes in (scales * counts, counts**0.5)]
@@ -57,7 +59,7 @@ def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
     fields, converged = vector, True
     if p_value <= LEVEL:
         fields, snr, converged = _pass_messages(matrix, vector, amplitudes, snr, noise)
-    unit = 1 / math.sqrt(np.mean(scales**2) * counts.mean())
+    unit = 1 / (np.median(scales**2) * math.sqrt(counts.mean()))
     return Beliefs(fields, p_value, snr, noise * unit, converged)
 
 
@@ -127,12 +129,10 @@ def _pass_messages(
     for step in range(_MOST_STEPS):
         means = amplitudes * np.tanh(fields)
         told, doubt = _times(matrix, means) / noise, np.mean(amplitudes**2 - means**2)
-        snr = max(means @ told / (nodes * (1 - doubt**2) + 1e-12), 1.0)
-        if step >= 10:  # Damping leaves the fixed points alone, and stops a slow swing round them.
-            earlier = means
-        update = amplitudes * snr * (told - snr * doubt * earlier)
-        fields = update if step < 10 else fields + 0.6 * (update - fields)
-        earlier = means
-        if np.mean((amplitudes * np.tanh(fields) - means) ** 2) < 1e-7 * np.mean(means**2):
+        if step > _FIRST_STEPS:
+            snr = max(means @ told / (nodes * (1 - doubt**2) + 1e-12), 1.0)
+        fields, earlier = amplitudes * snr * (told - snr * doubt * earlier), means
+        change = np.mean((amplitudes * np.tanh(fields) - means) ** 2)
+        if step > _FIRST_STEPS and change < 1e-5 * np.mean(means**2):
             return fields, snr, True
     return fields, snr, False

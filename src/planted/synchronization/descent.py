@@ -15,7 +15,7 @@ Array = np.ndarray
 
 
 def descend(
-    graph: Connection, frames: Array, *, tolerance: float = 1e-9, steps: int = 60, inner: int = 100
+    graph: Connection, frames: Array, *, tolerance: float = 1e-8, steps: int = 60, inner: int = 100
 ) -> Array:
     """Go down to a local minimum: until a step would gain under `tolerance` of the cost."""
     cost = graph.cost(frames)
@@ -28,6 +28,11 @@ def descend(
             break
         frames, cost = moved
     return frames
+
+
+def soft_weights(angles: Array, scale: float) -> Array:
+    """Least squares with these weights goes down Geman and McClure's bounded loss."""
+    return 1 / (1 + (angles / scale) ** 2) ** 2
 
 
 def search_line(

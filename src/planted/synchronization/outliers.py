@@ -5,25 +5,32 @@ then is any rotation at all. The scale, the weight of the tails and the share th
 learned, so real noise with heavy tails is kept, and a clean graph gets plain least squares.
 
 Least squares smears a wrong edge over its neighbours, so the sorting needs a robust fit to begin
-with. Cauchy's loss at a shrinking scale gives one from each of two starts, and the likelier wins.
+with. A bounded loss at a shrinking scale gives one from the spectral start, and others from the
+edges that short cycles vouch for and from a trajectory's odometry. The likeliest wins.
 """
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from planted.synchronization.connection import Connection
-from planted.synchronization.descent import descend
-from planted.synchronization.starts import along_tree, cycle_errors
+from planted.synchronization.cycles import assemble
+from planted.synchronization.descent import descend, soft_weights
+from planted.synchronization.starts import along_tree, spectral
 
 Array = np.ndarray
 
 _TAILS = (2.0, 4.0, 10.0, 50.0)
 """The degrees of freedom that are tried."""
 _LEAST_SCALE = 1e-4
+_FAR = 0.5
+"""Radians. A fit that misses an edge by more is worth a second opinion."""
+_LARGE = 2000
+"""From this many nodes, the spectral start is spared where cycles hold nearly all together."""
 _SAMPLE = 5000
 _MOST_ROUNDS = 12
 
@@ -49,30 +56,38 @@ class Sorting(NamedTuple):
     mixture: Mixture
 
 
-def sort_edges(graph: Connection, start: Array) -> Sorting:
-    """Find the wrong edges, given the spectral start."""
+def sort_edges(graph: Connection, random: np.random.Generator) -> Sorting:
+    """Find the wrong edges. Further starts are tried only if the first finds some."""
     level = graph.weighted(np.ones(len(graph.weights)))
-    found = [_settle(graph, _anneal(level, start, 1.0))]
-    errors = cycle_errors(graph)
-    if np.mean(errors < 0.5) > 0.2 or graph.eliminate:
-        # Of the edges that no cycle vouches for, those between successive poses are the safest.
-        apart = np.abs(graph.sources - graph.targets) > 1
-        vouched = errors < min(4 * np.quantile(errors, 0.3) + _LEAST_SCALE, 0.5)
-        tree = along_tree(graph, np.where(vouched, errors, 1.0 + apart + (errors < math.pi) / 2))
-        found.append(_settle(graph, _anneal(level, tree, 0.2)))
-    return max(found, key=lambda sorting: sorting.mixture.log_likelihood)
+    found = (_settle(graph, _anneal(level, *start)) for start in _starts(level, random))
+    first = next(found)
+    if not first.wrong.any() and np.all(graph.angles(first.frames) < _FAR):
+        return first
+    return max(itertools.chain([first], found), key=lambda sorting: sorting.mixture.log_likelihood)
+
+
+def _starts(graph: Connection, random: np.random.Generator) -> Iterator[tuple[Array, float]]:
+    """Rotations, and the scale to anneal them from. A wide one mends more, and absorbs more."""
+    assembled, rigid = assemble(graph)
+    if assembled is not None:
+        yield assembled, 0.3
+        yield assembled, 1.5
+    if rigid < 0.95 or graph.nodes < _LARGE:
+        yield spectral(graph, random), 1.0
+    successive = np.abs(graph.sources - graph.targets) == 1
+    if successive.sum() > 0.9 * graph.nodes and graph.eliminate:  # Odometry is seldom wrong.
+        yield along_tree(graph, ~successive), 0.3
 
 
 def _anneal(graph: Connection, frames: Array, scale: float) -> Array:
-    """Reweight for Cauchy's loss, while its scale comes down to that of the noise."""
+    """Reweight for Geman and McClure's loss, while its scale comes down to that of the noise."""
     spare = (graph.nodes - 1) / len(graph.weights)
-    resting = 0
+    resting, angles = 0, graph.angles(frames)
     while resting < 3:
+        frames = descend(graph.weighted(soft_weights(angles, scale)), frames, steps=1, inner=15)
         angles = graph.angles(frames)
-        reweighted = graph.weighted(1 / (1 + (angles / scale) ** 2) ** 2)
-        frames = descend(reweighted, frames, steps=1, inner=15)
         # A spanning tree can always be fitted exactly, so its share of the edges says nothing.
-        floor = 2 * np.quantile(graph.angles(frames), spare + (1 - spare) / 4) + _LEAST_SCALE
+        floor = 2 * np.quantile(angles, spare + (1 - spare) / 4) + _LEAST_SCALE
         resting += floor > 0.6 * scale
         scale = min(max(0.6 * scale, floor), scale)
     return frames
@@ -86,7 +101,7 @@ def _settle(graph: Connection, frames: Array) -> Sorting:
         mixture = fit_mixture(graph, angles)
         before, wrong = wrong, _log_odds(graph.dimensions, angles, mixture) < 0
         # A wrong edge keeps a trace of weight, so that the graph stays in one piece.
-        traces = 1e-3 * np.minimum(mixture.scale / (angles + 1e-300), 1) ** 2
+        traces = 1e-3 * soft_weights(angles, max(mixture.scale, 0.01)) ** 0.5
         kept = graph.weighted(np.where(wrong, traces * graph.weights, graph.weights))
         if before is not None and np.sum(before != wrong) <= 1e-3 * wrong.sum():
             break

@@ -18,6 +18,9 @@ from planted.synchronization import plot
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+CERTIFIED_GAP = 1e-4
+_HOPELESS = 0.5
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Signs(Result):
@@ -113,11 +116,14 @@ class Rotations(Result):
 
     def describe(self) -> list[str]:
         summary = self.summary
+        cycles = summary["edges"] - summary["nodes"] + summary["pieces"]
         what = "angles" if summary["dimensions"] == 2 else "rotations"
         lines = [f"Solved {summary['nodes']:,} {what} from {summary['edges']:,} measurements."]
         bound = f"The cost is {summary['cost']:.7g}, and no {what} cost under "
         bound += f"{summary['lower_bound']:.7g}"
-        if summary["certified"]:
+        if summary["certified"] and summary["gap"] > CERTIFIED_GAP:
+            lines.append(f"{bound}: optimal to rounding error.")
+        elif summary["certified"]:
             lines.append(f"{bound}: certified optimal (relative gap {summary['gap']:.1g}).")
         else:
             lines.append(
@@ -126,11 +132,16 @@ class Rotations(Result):
             )
         if summary["wrong_edges"]:
             lines.append(f"Weighted down as wrong: {summary['wrong_edges']:,} of the measurements.")
-        elif self.settings["robust"]:
+        elif self.settings["robust"] and cycles:
             lines.append("No measurement looks wrong.")
         if summary["median_residual"] is not None:
             kept = "The rest miss" if summary["wrong_edges"] else "Measurements miss"
             lines.append(f"{kept} by a median of {math.degrees(summary['median_residual']):.2g}°.")
+            # Fitting shrinks the residuals, the more so the fewer cycles there are.
+            if not cycles:
+                lines.append("They form no cycle, so none of them could be checked.")
+            elif summary["median_residual"] * math.sqrt(summary["edges"] / cycles) > _HOPELESS:
+                lines.append(f"Random {what} would fit about as well, so do not trust the answer.")
         return lines + _pieces(self.table, summary, "turn") + summary["notes"]
 
     def draw(self, figure: "Figure") -> None:

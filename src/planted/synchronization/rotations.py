@@ -48,13 +48,14 @@ def solve_rotations(
     anchors = _anchors(pieces, poses.fixed)
     graph = _joined(poses, used, given / unit, anchors)
 
-    with progress.stage("Finding a start"):
-        frames = spectral(graph, random)
     wrong = np.zeros(len(used), bool)
     if settings["robust"] and len(graph.weights) >= graph.nodes:
         with progress.stage("Looking for wrong measurements"):
-            frames, flagged, graph, _ = sort_edges(graph, frames)
+            frames, flagged, graph, _ = sort_edges(graph, random)
         wrong[used] = flagged[:count]
+    else:
+        with progress.stage("Finding a start"):
+            frames = spectral(graph, random)
     with progress.stage("Refining and certifying"):
         best = minimise(graph, frames, random)
 
