@@ -71,7 +71,9 @@ class Tracks(Result):
         return f"Diffusion: {self.summary[f'diffusion{suffix}']:.3g} {unit} ({how})."
 
     def _remarks(self) -> list[str]:
-        summary = self.summary
+        summary = dict(self.summary)
+        if summary["flashes"] < 3 + 1e-6 * np.prod(summary["shape"], dtype=float):
+            del summary["flashes"]  # Noise alone gives as many.
         remarks = {
             "bad_pixels": "hot or dead pixels ({:,})",
             "flashes": "pixels hit by single flashes ({:,})",
@@ -82,7 +84,7 @@ class Tracks(Result):
         }
         removed = [text.format(summary[key]) for key, text in remarks.items() if summary.get(key)]
         lines = [f"Left out: {', '.join(removed)}."] if removed else []
-        if speed := float(np.linalg.norm(summary["drift"])):
+        if (speed := np.linalg.norm(summary["drift"])) * summary["shape"][0] > 0.5:
             lines.append(f"A drift of {speed:.2g} px/frame is not counted as diffusion.")
         return lines + summary["notes"]
 

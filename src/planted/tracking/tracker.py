@@ -108,7 +108,8 @@ def track(
     summary["frame_interval"] = frame_interval or movie.frame_interval
     points = records.join([block.points for block in blocks])
     del blocks
-    points = strongest(records.arrange(points), particles)
+    points = records.arrange(points)  # A step of its own, so that only two copies ever exist.
+    points = strongest(points, particles)
     tables, found = tabulate(points, view, given)
     if len(view.source.shape) == 2 and time_axis is None and not spectrogram:
         _refuse_a_still(tables["per_particle"])
