@@ -111,11 +111,10 @@ def _scale(power: np.ndarray, gain: np.ndarray, width: int) -> None:
 
 
 def softened(power: np.ndarray) -> np.ndarray:
-    """Power up to `LOUD`, and beyond it a logarithm that joins on smoothly."""
+    """`power`, changed in place: beyond `LOUD` it is a logarithm that joins on smoothly."""
     loud = power > LOUD
-    out = power.copy()
-    out[loud] = LOUD * (1 + np.log(power[loud] / LOUD))
-    return out
+    power[loud] = LOUD * (1 + np.log(power[loud] / LOUD))
+    return power
 
 
 def comb(power: np.ndarray, cells: np.ndarray, strengths: np.ndarray, weight: float) -> np.ndarray:

@@ -26,16 +26,14 @@ def whiten(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndarray:
     power = powers(samples, window, window // 2)
     loudness = power[:, 3:].sum(axis=1)
     audible = loudness >= 1e-9 * loudness.max()  # Digital silence is not noise.
-    gain = _gain_in_lulls(power[:, 3:], audible)
-    if gain.max() > 1:
-        centres = np.arange(1, len(gain) + 1) * (window // 2)
-        samples *= np.interp(np.arange(len(samples)), centres, gain)
-        power = powers(samples, window, window // 2)
-    power = power[audible]
+    gain = _steadying_gain(power[:, 3:], audible)
+    power = (power * gain[:, None] ** 2)[audible]
+    gains = _stretched(gain, len(samples))
+    samples -= np.average(samples, weights=gains**2)  # Centred where an offset would be amplified.
     size = fft.next_fast_len(len(samples), real=True)
     spectrum = fft.dct(_faded(samples, window // 8), n=size, norm="ortho")
     per_bin = 2 * size / window
-    floor, mean = _noise_spectrum(power, spectrum, per_bin), power.mean(axis=0)
+    floor, mean = _noise_spectrum(power, spectrum, per_bin, gain), power.mean(axis=0)
     loudest = np.max(mean[4:], where=(mean > 10 * floor)[4:], initial=0)
     floor = _over_cliffs(floor.clip(max(_DYNAMIC_RANGE * loudest, 1e-9 * floor[4:].max(), 1e-30)))
     if lines.any():
@@ -45,30 +43,49 @@ def whiten(samples: np.ndarray, rate: float, lines: np.ndarray) -> np.ndarray:
         floor = np.maximum(floor, remains).clip(_DYNAMIC_RANGE / 10 * removed.max())
     floor[:3] = floor[:4].max()  # A sharp edge at zero would make the filter ring.
     spectrum *= np.interp(np.arange(size) / per_bin, np.arange(len(floor)), floor**-0.5)
-    return fft.idct(spectrum, norm="ortho", overwrite_x=True)[: len(samples)]
+    white = fft.idct(spectrum, norm="ortho", overwrite_x=True)[: len(samples)]
+    white *= gains
+    return white
 
 
-def _gain_in_lulls(power: np.ndarray, audible: np.ndarray) -> np.ndarray:
-    """For each frame, what brings noise that is quiet for over a second up to its usual level.
+def _stretched(gain: np.ndarray, count: int) -> np.ndarray:
+    """The gains of half-overlapping frames, at `count` even times."""
+    return np.interp(np.linspace(-1, len(gain), count), np.arange(len(gain)), gain)
 
-    A tone there would otherwise be judged against the louder noise elsewhere. The noise must be
-    quiet in every band, lest its loudest band be raised above the rest.
+
+def _steadying_gain(power: np.ndarray, audible: np.ndarray) -> np.ndarray:
+    """For each frame, what undoes a slow change in the level of the noise, if there is one.
+
+    Otherwise a tone in a lull is judged against the louder noise elsewhere, and a resonance that
+    swells looks like a tone. Where the spectrum changes its shape too, no one gain would do.
     """
-    ratio = power / (np.exp(np.log(power[audible] + np.float32(1e-30)).mean(axis=0)))
-    bands = np.transpose([np.median(band, axis=1) for band in np.array_split(ratio, 4, axis=1)])
-    level = np.max(bands / (np.quantile(bands[audible], 0.6, axis=0) + 1e-30), axis=1)
-    level = sliding_window_view(np.pad(np.where(audible, level, 1), 4, "edge"), 9).max(axis=1)
-    return np.where(level < 0.8, level.clip(1e-8), 1) ** -0.5
+    ratio = power[audible] + np.float32(1e-30)
+    ratio /= np.exp(np.log(ratio).mean(axis=0))
+    levels = np.log(np.median(ratio, axis=1))
+    slow = np.median(sliding_window_view(np.pad(levels, 4, "edge"), 9), axis=1)
+    slow -= np.median(slow)
+    steady = np.ones(len(power), np.float32)
+    if np.ptp(slow) < 0.7:
+        return steady
+    ratio /= np.exp(levels)[:, None]
+    for part in np.array_split(np.argsort(slow), min(4, len(slow))):
+        # The median of a few frames is itself noisy.
+        if np.median(ratio[part], axis=0).max() > 3 + 20 / math.sqrt(len(part)):
+            return steady
+    gain = np.interp(np.arange(len(power)), np.flatnonzero(audible), np.exp(-slow / 2))
+    return gain.astype(np.float32)
 
 
-def _noise_spectrum(power: np.ndarray, spectrum: np.ndarray, per_bin: float) -> np.ndarray:
+def _noise_spectrum(
+    power: np.ndarray, spectrum: np.ndarray, per_bin: float, gain: np.ndarray
+) -> np.ndarray:
     """Follow the humps that are noise, and pass under the others."""
     typical = np.median(power, axis=0) / (math.log(2) + 0.3 / len(power))
     fine = _median_across(typical, max(8, 150 // len(power)), 0.04)
     coarse = _median_across(typical, max(20, 150 // len(power)), 0.25)
     floor = np.minimum(fine, 1.25 * coarse)
     for start, stop in _humps(fine / (coarse + 1e-30)):
-        if _is_gaussian(spectrum[int(start * per_bin) : int(stop * per_bin)]):
+        if _is_gaussian(spectrum[int(start * per_bin) : int(stop * per_bin)], gain):
             floor[start:stop] = fine[start:stop]
     return floor
 
@@ -117,12 +134,12 @@ def _humps(ratio: np.ndarray) -> list[tuple[int, int]]:
     return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
 
 
-def _is_gaussian(band: np.ndarray) -> bool:
+def _is_gaussian(band: np.ndarray, gain: np.ndarray) -> bool:
     """Whether the sound that these cosine coefficients make up has the envelope of noise."""
     if len(band) < 8:
         return True
     size = fft.next_fast_len(len(band))
-    intensity = np.abs(fft.ifft(band.astype(float), 2 * size)[:size]) ** 2
+    intensity = np.abs(fft.ifft(band.astype(float), 2 * size)[:size] * _stretched(gain, size)) ** 2
     spectrum = band.astype(float) ** 2
     independent = min(1.5 * spectrum.sum() ** 2 / np.sum(spectrum**2), len(band) / 2)
     moment = np.mean(intensity**2) / np.mean(intensity) ** 2
