@@ -116,6 +116,7 @@ def test_layouts(read, content, expected):
     [
         ("", "holds no table"),
         ("date,co2\n", "no rows of data"),
+        ("t,y\n", "no rows of data"),
         ("a,b\n1,2\n\n3\n4,5\n", r"line 4 \('3'\) has 1 cell"),
         ("a,b\n1,2\n3,4\n5", "line 4"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3"),

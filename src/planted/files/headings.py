@@ -162,7 +162,7 @@ def _above_text(rows: Rows, width: int, recurs: Callable[[str], bool]) -> Headin
     first, *rest = full
     seen = Counter(cell for number in rest for cell in rows[number])
     lonely = sum(all(seen[cell] == 1 for cell in rows[number]) for number in rest)
-    if lonely < 0.1 * len(rest) and not any(map(recurs, rows[first][:4])):
+    if (not rest or lonely < 0.1 * len(rest)) and not any(map(recurs, rows[first][:4])):
         return Heading(first, None, first + 1)
     return Heading(None, None, first)
 
