@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # Numba does not notice when a kernel's callee changes, so each state of the source has its own cache.
 export NUMBA_CACHE_DIR ?= $(VENV)/kernels/$(firstword $(shell find src -name '*.py' -exec cat {} + | cksum))
 
-.PHONY: demo test lint
+.PHONY: demo test lint site
 
 demo: $(VENV)/has-base
 ifdef MOVIE
@@ -22,6 +22,9 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: $(VENV)/has-dev
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def sections(tracks: "Tracks") -> list[Section]:
     """What a person needs to trust or doubt the tracks."""
-    wide = (9.0, 3.3) if tracks.truth is not None else (9.0, 4.5)
+    wide = (9.0, 3.6) if tracks.truth is not None else (9.0, 4.5)
     parts = [Section("Tracks", draw=tracks.draw, size=wide)]
     if "y" in tracks.table:
         binning = tracks.preview_place[2]

@@ -1,0 +1,43 @@
+site_name: planted
+theme:
+  name: readthedocs
+  highlightjs: false
+use_directory_urls: false
+validation:
+  anchors: warn
+  omitted_files: warn
+hooks: [docs/api.py]
+exclude_docs: |
+  api.py
+  __pycache__
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            filters: ["!^_", "!^(kind|title|describe|draw|sections|export)$"]
+nav:
+  - Start: index.md
+  - commands.md
+  - files.md
+  - Parts:
+      - tracking.md
+      - tones.md
+      - communities.md
+      - synchronization.md
+      - fields.md
+      - flow.md
+      - regression.md
+      - replica.md
+      - polymer.md
+      - sweeps.md
+  - measured.md
+  - equations.md
+  - api.md
