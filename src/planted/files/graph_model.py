@@ -105,6 +105,11 @@ def whole_if_exact(ids: pd.Index) -> pd.Index:
     return ids
 
 
+def folded(words: Any) -> Any:
+    """A Series or Index as text, without the differences that come from typing a word twice."""
+    return words.astype("string").str.normalize("NFKC").str.casefold().str.rstrip(".")
+
+
 def id_order(ids: pd.Index) -> np.ndarray:
     """The permutation that sorts the ids; by their text, unless they are numbers."""
     if ids.dtype == object:
@@ -200,9 +205,9 @@ def _lookalikes(ids: pd.Index) -> tuple[str, ...]:
     """A note on ids that may be one node, typed in two ways."""
     if ids.inferred_type != "string":
         return ()
-    folded = ids.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    numbers = pd.to_numeric(folded, errors="coerce")
-    plain = folded.astype(object).where(~(np.abs(numbers) < 1e15), numbers)
+    words = folded(ids)
+    numbers = pd.to_numeric(words.astype(object), errors="coerce")
+    plain = words.astype(object).where(~(np.abs(numbers) < 1e15), numbers)
     if not (again := plain.duplicated()).any():
         return ()
     one, other = ids[plain == plain[again][0]][:2]

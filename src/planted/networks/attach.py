@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from planted.core.errors import PlantedError
-from planted.files.graph_model import Graph, id_index, whole_if_exact
+from planted.files.graph_model import Graph, folded, id_index, whole_if_exact
 from planted.files.matrix import MATRIX_SUFFIXES, read_matrix, suffix
 from planted.files.table import as_numbers, describe_skipped, find_column, read_table
 
@@ -34,7 +34,10 @@ def attach_features(graph: Graph, features: Any) -> tuple[Graph, np.ndarray | sp
     ids = None
     if isinstance(features, pd.DataFrame | pd.Series):
         graph, ids, table = _keyed(graph, pd.DataFrame(features), "features")
-        features, unused = _numbers(table)
+        try:
+            features, unused = _numbers(table)
+        except PlantedError as error:
+            raise PlantedError(f"In the features, {error}") from error
         if unused:
             graph = graph.noting(f"Features of free text were left out: {', '.join(unused)}.")
     values = _matrix(features)
@@ -133,7 +136,9 @@ def _rows(
                 "Give a table with a column named node."
             )
     if not ids.is_unique:
-        raise PlantedError(f"The {what} list node {ids[ids.duplicated()][0]} twice. Keep one row.")
+        raise PlantedError(
+            f"The {what} list node '{ids[ids.duplicated()][0]}' twice. Keep one row."
+        )
     rows = _positions(ids, nodes)
     if not (rows >= 0).any():
         raise PlantedError(
@@ -163,7 +168,7 @@ def _numbers(table: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
         if column.dtype.kind in "biuf":
             columns.append(column.to_numpy(float, na_value=np.nan)[:, None])
         elif column.nunique() <= min(_MOST_CATEGORIES, len(table) / 2):
-            columns.append(pd.get_dummies(column.mask(column == "")).to_numpy(float))
+            columns.append(pd.get_dummies(folded(column.mask(column == ""))).to_numpy(float))
         else:
             unused.append(str(name))
     return np.hstack(columns), unused
