@@ -1,6 +1,7 @@
 """The readers beside the libraries under them, which are told the layout. Needs 4.5 GB of disk.
 
-Each job runs in a new process, so that its peak memory is its own.
+Each job runs in a new process, so that its peak memory is its own. The second of two runs
+is shown, so that no reader pays for filling the system's cache.
 """
 
 import subprocess
@@ -53,5 +54,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         write_inputs(Path(folder))
         for name, job in JOBS.items():
-            print(f"{name}: ", end="", flush=True)
-            subprocess.run([sys.executable, "-c", MEASURE.format(job)], cwd=folder, check=True)
+            command = [sys.executable, "-c", MEASURE.format(job)]
+            runs = [subprocess.check_output(command, cwd=folder, text=True) for _ in range(2)]
+            print(f"{name}: {runs[-1]}", end="", flush=True)

@@ -162,7 +162,7 @@ def long() -> None:
     samples, rate = voice_in_noise(None, 0)
     with tempfile.TemporaryDirectory() as folder:
         with soundfile.SoundFile(Path(folder, "long.wav"), "w", rate, 1) as file:
-            for _ in range(54):
+            for _ in range(18):
                 file.write(samples)
         start = time.process_time()
         tone = planted.track_tone(*planted.read_audio(Path(folder, "long.wav")))

@@ -34,7 +34,7 @@ def to_grey(frames: LazyFrames, channel: int | None, notes: list[str]) -> LazyFr
                 "Choose with --channel 0 (red), 1 (green) or 2 (blue)."
             )
     notes.append("Colour was averaged into grey.")
-    return frames.map(lambda batch: np.mean([batch[..., i] for i in used], 0, np.float32))
+    return frames.map(lambda batch: np.stack([batch[..., i] for i in used]).mean(0, np.float32))
 
 
 def _show_different_things(first: np.ndarray, second: np.ndarray, *, merged: bool) -> bool:

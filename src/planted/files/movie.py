@@ -85,7 +85,7 @@ def read_movie(
         The axis along which time runs, as NumPy counts: 0 is down a picture and 1 is across it.
         By default the first, unless a FITS header names another.
     """
-    listed = source if isinstance(source, list | tuple) else [source]
+    listed: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not listed or not all(isinstance(path, str | PathLike) for path in listed):
         raise PlantedError(
             f"A movie is read from paths, not from this {type(source).__name__}. Give a file, "
