@@ -2,8 +2,8 @@
 
 Run ``python benchmarks/tracking_accuracy.py [PART ...]``; the parts are the functions in `PARTS`.
 `real` needs ``PLANTED_DATA``. `peers` needs trackpy, and `kymographs` compares with
-lumicks.pylake where that is installed. The peers get the best of several settings, chosen with
-the truth.
+lumicks.pylake where that is installed (with ``cachetools<6``).
+The peers get the best of several settings, chosen with the truth.
 """
 
 import importlib.util
@@ -106,24 +106,32 @@ def motion():
         show(f"{label}, SNR {options['snr']}", rows)
 
 
-def best_of_trackpy(frames, truth, measure_name):
+def without_gaps(table):
+    """Interpolate each track over the frames that it skips."""
+    wide = table.pivot(index="frame", columns="particle", values=["y", "x"])
+    wide = wide.reindex(range(wide.index.max() + 1)).interpolate(limit_area="inside")
+    return wide.stack().dropna().reset_index()
+
+
+def best_of_trackpy(frames, truth):
+    """With matched smoothing, the right number of spots kept, and gaps interpolated."""
     import trackpy
 
     trackpy.quiet()
-    frames = frames - np.median(frames)
     scores = []
-    for smoothing, percentile in itertools.product([1, 1.5], [64, 90, 97]):
-        spots = trackpy.batch(frames, 9, noise_size=smoothing, percentile=percentile, processes=1)
-        for keep, reach in itertools.product([1.0, 1.5, 2.5], [3, 5]):
-            brightest = spots.nlargest(int(keep * max(len(truth), 20 * len(frames))), "mass")
-            linked = trackpy.link(brightest, reach, memory=3, adaptive_stop=1)
-            scores.append(score(trackpy.filter_stubs(linked, 10).reset_index(drop=True), truth))
-    return max(scores, key=lambda scores: scores[measure_name])
+    for size, smoothing in itertools.product([5, 7], [1.2, 1.6]):
+        options = {"noise_size": smoothing, "smoothing_size": 31, "percentile": 50, "processes": 1}
+        spots = trackpy.batch(frames, size, characterize=False, **options)
+        for keep, reach in itertools.product([0.8, 1.2, 2.0, 3.0], [3, 4]):
+            linked = trackpy.link(spots.nlargest(int(keep * len(truth)), "mass"), reach, memory=5)
+            kept = trackpy.filter_stubs(linked, 8).reset_index(drop=True)
+            scores += [score(without_gaps(kept), truth)] if len(kept) else []
+    return max(scores, key=lambda scores: scores["idf1"])
 
 
 def peers():
     for snr in 0.7, 1, 4:
-        rows = [best_of_trackpy(s.frames, s.table, "idf1") for s in scenes(2, snr=snr)]
+        rows = [best_of_trackpy(scene.frames, scene.table) for scene in scenes(2, snr=snr)]
         show(f"trackpy, SNR {snr}", rows)
 
 

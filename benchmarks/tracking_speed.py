@@ -4,54 +4,36 @@ Run ``python benchmarks/tracking_speed.py [PART ...]``; the parts are the functi
 `huge` writes a 4 GB file to the temporary folder, and `kernel` needs JAX.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import tifffile
+from timing import race, shell
 
 import planted
 from planted import transfer
 from planted.tracking import score, simulate
 
 
-def race(repeats=5, **runners):
-    """The median seconds of each. They take turns, so that all meet the same machine."""
-    times = {name: [] for name in runners}
-    for _ in range(repeats + 1):
-        for name, runner in runners.items():
-            start = time.perf_counter()
-            runner()
-            times[name].append(time.perf_counter() - start)
-    return {name: float(np.median(seconds[1:])) for name, seconds in times.items()}
-
-
-def shell(*arguments, **environment):
-    """The seconds and peak megabytes of one command."""
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "planted", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
-
-
 def busy_scene(size=512, length=100, particles=200):
     return simulate(snr=4, size=size, length=length, particles=particles, transient=0, rng=7)
 
 
-def peer():
+def trackpy_on(frames):
+    """Settings tuned for the busy scene."""
     import trackpy
 
     trackpy.quiet()
+    trackpy.locate(frames[0], 7)  # Or each of its worker processes would compile anew.
+    return lambda: trackpy.link(trackpy.batch(frames, 7, minmass=7), 4, memory=2)
+
+
+def peer():
     scene = busy_scene()
-    trackpy.locate(scene.frames[0], 7)  # Or each of its worker processes would compile anew.
     runners = {
-        "trackpy": lambda: trackpy.link(trackpy.batch(scene.frames, 7, minmass=7), 4, memory=2),
+        "trackpy": trackpy_on(scene.frames),
         "learned": lambda: planted.track(scene.frames).table,
         "given": lambda: planted.track(scene.frames, psf=1.5, step=0.7).table,
     }
@@ -122,7 +104,7 @@ def start_up():
     print(f"--help: {np.median([shell('--help')[0] for _ in range(7)]):.2f} s")
     with tempfile.TemporaryDirectory() as folder:
         for label in "first run", "later runs":
-            seconds, _ = shell("demo", "-o", Path(folder, "out"), NUMBA_CACHE_DIR=folder)
+            seconds = shell("demo", "-o", Path(folder, "out"), NUMBA_CACHE_DIR=folder).seconds
             print(f"demo, {label}: {seconds:.1f} s")
 
 
@@ -141,7 +123,7 @@ def huge():
         for count in 400, 8200:
             path, shape = Path(folder, "movie.tif"), (count, 512, 512)
             tifffile.imwrite(path, frames(count), shape=shape, dtype="u2", bigtiff=True)
-            seconds, megabytes = shell("track", path, "-o", Path(folder, "out"))
+            seconds, megabytes, _ = shell("track", path, "-o", Path(folder, "out"))
             print(
                 f"{path.stat().st_size / 1e9:.1f} GB: {seconds:.0f} s, "
                 f"{seconds / np.prod(shape) * 1e9:.0f} ns a pixel, peak {megabytes:.0f} MB"

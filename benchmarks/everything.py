@@ -1,0 +1,177 @@
+"""Time every verb, small and ten times larger, on fresh inputs, beside its peer.
+
+    python benchmarks/everything.py [VERB ...]
+
+Each job is timed in Python (warm, on data in memory) and from the shell (start-up, reading and
+the report included), with the shell's peak memory. A peer that is not installed is left out. The
+peers are trackpy, librosa, igraph, celerite2, particles and scikit-learn.
+"""
+
+import contextlib
+import sys
+import tempfile
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import soundfile
+import tifffile
+from scipy import sparse
+from scipy.sparse.linalg import eigsh
+from timing import race, shell
+
+import planted
+
+RANDOM = np.random.default_rng()
+
+# Each job writes its file, and returns the command's arguments, our call, and a peer's maker.
+
+
+def track(scale):
+    from tracking_speed import trackpy_on
+
+    options = {"snr": 4, "size": 256, "particles": 50, "transient": 0, "rng": RANDOM}
+    frames = planted.tracking.simulate(length=100 * scale, **options).frames
+    tifffile.imwrite("movie.tif", frames)
+    return ["track", "movie.tif"], partial(planted.track, frames), partial(trackpy_on, frames)
+
+
+def tone(scale):
+    from tones import peer
+
+    options = {"rate": 16_000, "frequency": 220, "harmonics": 3, "snr": 0, "rng": RANDOM}
+    samples = planted.tones.simulate(duration=10 * scale, **options)[0]
+    soundfile.write("sound.wav", samples / np.abs(samples).max(), 16_000)
+    ours = partial(planted.track_tone, samples, 16_000)
+    return ["track-tone", "sound.wav"], ours, lambda: partial(peer("pyin"), samples, 16_000)
+
+
+def communities(scale):
+    graph = planted.networks.simulate(nodes=10_000 * scale, snr=1.6, rng=RANDOM).graph
+    ends = np.column_stack(sparse.triu(graph).nonzero())
+    np.savetxt("edges.txt", ends, "%d")
+
+    def leiden():
+        import igraph
+
+        return partial(igraph.Graph(graph.shape[0], ends).community_leiden, "modularity")
+
+    return ["communities", "edges.txt"], partial(planted.communities, graph), leiden
+
+
+def signs(scale):
+    matrix = planted.synchronization.simulate(nodes=round(1000 * scale**0.5), rng=RANDOM)[0]
+    np.save("matrix.npy", matrix)
+    ours = partial(planted.synchronize, matrix)
+    return ["synchronize", "matrix.npy"], ours, lambda: partial(eigsh, matrix, 1, which="LA")
+
+
+def rotations(scale):
+    pairs = planted.synchronization.simulate(group="rotations", nodes=1000 * scale, rng=RANDOM)[0]
+    pairs.to_csv("pairs.csv", index=False)
+    return ["synchronize", "pairs.csv"], partial(planted.synchronize, pairs), None
+
+
+def image(scale):
+    side = round(128 * scale**0.5)
+    data = planted.fields.simulate(shape=(side, side), rng=RANDOM).data
+    tifffile.imwrite("image.tif", data.astype(np.float32))
+    return ["reconstruct", "image.tif"], partial(planted.reconstruct, data), None
+
+
+def series(scale):
+    from fields_speed import celerite
+
+    data = planted.fields.simulate(shape=(10_000 * scale,), length=30, block=50, rng=RANDOM).data
+    at, known = np.arange(len(data), dtype=float), np.isfinite(data)
+    pd.DataFrame({"time": at, "value": data.round(4)}).to_csv("series.csv", index=False)
+
+    def peer():
+        import celerite2  # noqa: F401
+
+        return partial(celerite, at[known], data[known], at)
+
+    return ["reconstruct", "series.csv"], partial(planted.reconstruct, data), peer
+
+
+def table_of(rows, columns, density, respond):
+    """Write table.csv: columns of which a share matter, and y."""
+    features = RANDOM.normal(size=(rows, columns)).round(4)
+    weights = RANDOM.normal(size=columns) * (RANDOM.random(columns) < density)
+    table = pd.DataFrame(features).add_prefix("x")
+    table["y"] = respond(features @ weights / np.linalg.norm(weights))
+    table.to_csv("table.csv", index=False)
+    return table, features, table["y"].to_numpy()
+
+
+def stream(scale):
+    table, features, y = table_of(1000 * scale, 8, 1, lambda z: 1 * (RANDOM.logistic(2 * z) > 0))
+
+    def ibis():
+        import particles  # noqa: F401
+        from flow import logistic_ibis
+
+        return partial(logistic_ibis, (features, y), count=1024)
+
+    ours = partial(planted.flow.stream, table, model="logistic", target="y")
+    return ["stream", "table.csv", "--model", "logistic", "--target", "y"], ours, ibis
+
+
+def regress(scale):
+    from sklearn.linear_model import LassoCV
+
+    rows = round(250 * scale**0.5)
+    _, features, y = table_of(rows, 2 * rows, 0.2, lambda z: RANDOM.normal(z, 0.1))
+    ours, lasso = partial(planted.regress, features, y), partial(LassoCV().fit, features, y)
+    return ["regress", "table.csv"], ours, lambda: lasso
+
+
+def learning_curve(scale):
+    from sklearn import kernel_ridge, model_selection
+
+    _, features, y = table_of(200 * scale, 10, 1, lambda z: RANDOM.normal(np.sin(2 * z), 0.2))
+    grid = {"alpha": [0.001, 0.03, 1], "gamma": [0.003, 0.03, 0.3]}
+    tuned = model_selection.GridSearchCV(kernel_ridge.KernelRidge(kernel="rbf"), grid, cv=3)
+    refits = partial(model_selection.learning_curve, tuned, features, y, cv=3)
+    ours = partial(planted.learning_curve, features, y)
+    return ["learning-curve", "table.csv"], ours, lambda: refits
+
+
+def polymer(scale):
+    ours = partial(planted.polymer.ensemble, signal=1, samples=1000 * scale)
+    return ["polymer", "ensemble", "--signal", 1, "--samples", 1000 * scale], ours, None
+
+
+JOBS = {
+    track: "trackpy",
+    tone: "librosa pyin",
+    communities: "igraph Leiden",
+    signs: "PCA by SciPy",
+    rotations: "",
+    image: "",
+    series: "celerite2",
+    stream: "IBIS",
+    regress: "LassoCV",
+    learning_curve: "scikit-learn refits",
+    polymer: "",
+}
+
+
+def row(job, scale):
+    arguments, ours, make_peer = job(scale)
+    runners = {"ours": ours}
+    with contextlib.suppress(ImportError):
+        runners |= {"peer": make_peer()} if make_peer else {}
+    seconds = race(3 if scale == 1 else 1, **runners)
+    run = min(shell(*arguments, "-o", "out") for _ in range(2))
+    ratio = f"{seconds['peer'] / seconds['ours']:.2g}x {JOBS[job]}" if "peer" in seconds else ""
+    cells = job.__name__, f"{scale}x", f"{seconds['ours']:.2g} s", ratio
+    return [*cells, f"{run.seconds:.1f} s", f"{run.megabytes:.0f} MB"]
+
+
+if __name__ == "__main__":
+    print("| Job | Size | Python | Beside the peer | Shell | Peak memory |\n|" + "---|" * 6)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for job in JOBS:
+            for scale in (1, 10) if job.__name__ in (sys.argv[1:] or [job.__name__]) else ():
+                print("|", " | ".join(row(job, scale)), "|", flush=True)
