@@ -3,11 +3,12 @@
 import math
 import re
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from planted.core.errors import PlantedError
+from planted.core.errors import PlantedError, reading
 from planted.files.g2o import parse_g2o, write_g2o
 from planted.files.graph_model import Graph, as_graph
 from planted.files.matrix import suffix
@@ -24,7 +25,6 @@ from planted.files.text import read_text
 
 __all__ = ["PoseGraph", "read_poses", "write_g2o"]
 
-G2O_SUFFIXES = (".g2o", ".graph")
 WEIGHT_NAMES = ("weight", "weights", "kappa", "precision")
 _ANGLE = re.compile(r"(?:angle|d?theta|phase|yaw|(?=deg|rad))[ _]*[(\[]?(deg|°|rad)?[a-z]*[)\]]?")
 _QUATERNIONS = (ROTATION_COLUMNS[3], ["q_x", "q_y", "q_z", "q_w"], ["x", "y", "z", "w"])
@@ -59,7 +59,7 @@ def read_poses(path: str | PathLike[str]) -> PoseGraph:
 def read_measurements(path: str | PathLike[str]) -> PoseGraph | pd.DataFrame:
     """The pose graph in a file; or its table, with the first columns as text, if it holds none."""
     try:
-        if suffix(path) in G2O_SUFFIXES:
+        if _is_g2o(path):
             return parse_g2o(read_text(path))
         table = read_table(path, text=range(3))
         return poses_from_table(table) or table
@@ -67,6 +67,14 @@ def read_measurements(path: str | PathLike[str]) -> PoseGraph | pd.DataFrame:
         if str(error).startswith(str(path)):
             raise
         raise PlantedError(f"{path}: {error}") from error
+
+
+def _is_g2o(path: str | PathLike[str]) -> bool:
+    """Many such files are named .txt or .graph, so their first lines count too."""
+    if suffix(path) == ".g2o" or not Path(path).is_file():
+        return suffix(path) == ".g2o"
+    with reading(path, "a file"), Path(path).open("rb") as file:
+        return bool(re.search(rb"(?m)^(VERTEX|EDGE)_SE[23]", file.read(4096)))
 
 
 def poses_from_table(table: pd.DataFrame) -> PoseGraph | None:
@@ -101,7 +109,7 @@ def pairs_of(table: pd.DataFrame, used: list[str | None]) -> Graph:
     """The two ends of each row, which are among the columns that are not `used`."""
     rest = [name for name in table if name not in used and not str(name).startswith("Unnamed: ")]
     if len(rest) < 2 or table.empty:
-        raise PlantedError("needs a row for each pair, with two ids. Name them source and target.")
+        raise PlantedError("The table needs two ids in each row. Name them source and target.")
     ends = [find_column(table[rest], name) for name in ("source", "target")]
     if None in ends:
         ends = [find_column(table[rest], name) for name in ("from", "to")]
@@ -151,7 +159,7 @@ def _rotation_columns(table: pd.DataFrame) -> list[str]:
         return columns
     absent = [name for name in ROTATION_COLUMNS[3] if find_column(table, name) is None]
     if len(absent) < 4:
-        raise PlantedError(f"has part of a quaternion, but no column {absent[0]}. Add it.")
+        raise PlantedError(f"The quaternion has no column {absent[0]}. Add it.")
     return [name for name in table if _ANGLE.fullmatch(str(name).strip().lower())][:1]
 
 

@@ -10,4 +10,5 @@ from .limits import second_moment as second_moment
 from .result import Rotations as Rotations
 from .result import Signs as Signs
 from .simulation import Simulation as Simulation
+from .simulation import angle_errors as angle_errors
 from .simulation import simulate as simulate

@@ -82,11 +82,8 @@ def solve(
 ) -> Solution:
     """Solve L x = `right`, whose columns sum to zero; briefly, unless nodes are eliminated."""
     rough = Laplacian(nodes, sources, targets, weights, eliminate=eliminate)
-    once = sparse.coo_array((weights, (sources, targets)), (nodes, nodes))
-
-    def product(x: Array) -> Array:
-        return rough.degrees[:, None] * x - once @ x - once.T @ x
-
+    once = sparse.csr_array((weights, (sources, targets)), (nodes, nodes))
+    product = (sparse.diags_array(rough.degrees, format="csr") - once - once.T).dot
     return conjugate_gradients(product, rough.precondition, right, 1e-10, 500 if eliminate else 50)
 
 

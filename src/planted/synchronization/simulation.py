@@ -135,3 +135,11 @@ def measure_rotations(
     table = pairs.copy()
     table[ROTATION_COLUMNS[dimensions]] = as_rows(measured)
     return Simulation(table, truth, replaced)
+
+
+def angle_errors(rotations: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """By how many radians each of the (nodes, d, d) rotations is off, after the best common turn."""
+    left, _, right = np.linalg.svd(np.sum(truth @ rotations.mT, axis=0))
+    left[:, -1] *= np.linalg.det(left @ right)
+    distances = np.linalg.norm(left @ right @ rotations - truth, axis=(1, 2))
+    return 2 * np.arcsin(np.minimum(distances / math.sqrt(8), 1))

@@ -45,7 +45,7 @@ def along_tree(graph: Connection, doubts: Array) -> Array:
 def spectral(graph: Connection, random: np.random.Generator) -> Array:
     """Round the d lowest eigenvectors of the connection Laplacian, normalised by the degrees."""
     d, nodes = graph.dimensions, graph.nodes
-    frames = along_tree(graph, -graph.weights)
+    frames = along_tree(graph, _distances(graph))
     root = np.sqrt(graph.laplacian.degrees)[:, None, None]
     shift = max(graph.cost(frames) / graph.trace, 1e-12)
 
@@ -63,10 +63,18 @@ def spectral(graph: Connection, random: np.random.Generator) -> Array:
             as_columns(start),
             M=lambda x: as_columns(root * graph.precondition(frames, root * as_rows(x), shift)),
             largest=False,
-            tol=3e-3,
+            tol=0.01,
             maxiter=_MOST_STEPS,
         )
     return nearest_rotations(as_rows(vectors))
+
+
+def _distances(graph: Connection) -> Array:
+    """The variance gathered on the way from node 0 through each edge: short paths drift least."""
+    ends = graph.sources, graph.targets
+    lengths = sparse.csr_array((1 / graph.weights, ends), (graph.nodes,) * 2)
+    reach = csgraph.dijkstra(lengths, directed=False, indices=0)
+    return np.minimum(reach[graph.sources], reach[graph.targets]) + 1 / graph.weights
 
 
 @kernel

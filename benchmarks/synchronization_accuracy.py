@@ -1,0 +1,129 @@
+"""Compare `planted.synchronize` with the theory, and see what wrong measurements cost it.
+
+python benchmarks/synchronization_accuracy.py signs
+python benchmarks/synchronization_accuracy.py noise
+python benchmarks/synchronization_accuracy.py detection
+python benchmarks/synchronization_accuracy.py outliers [FILE.g2o ...]
+"""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+import planted
+from planted import synchronization
+from planted.synchronization import angle_errors, simulate
+from planted.synchronization.simulation import measure_rotations
+
+
+def with_error(values):
+    return f"{np.mean(values):.3f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.3f}"
+
+
+def signs(nodes=4000):
+    """A draw in which nothing is found counts as zero."""
+    for snr, draws in (1.2, 100), (1.5, 20), (2.0, 10):
+        rows = []
+        for seed in range(1000, 1000 + draws):
+            matrix, truth, _ = simulate(nodes=nodes, snr=snr, rng=seed)
+            result = planted.synchronize(matrix)
+            sign, confidence = result.table["sign"], result.table["confidence"]
+            means = sign * (2 * confidence - 1)
+            cosine = (means @ truth) ** 2 / (nodes * (means @ means) or 1)
+            accuracy = (1 + abs(sign @ truth) / nodes) / 2
+            rows.append([cosine, accuracy, confidence.mean(), result.summary["found"]])
+        cosine, accuracy, confidence, found = np.transpose(rows)
+        print(
+            f"λ = {snr}: squared cosine {with_error(cosine)}, limit "
+            f"{synchronization.best_overlap(snr):.3f}; accuracy {accuracy.mean():.3f} at confidence "
+            f"{confidence.mean():.3f}; found {found.sum():.0f} of {draws}",
+            flush=True,
+        )
+
+
+def noise():
+    def count(name, draw):
+        found = sum(planted.synchronize(draw(seed)).summary["found"] for seed in range(200))
+        print(f"{name}: found in {found} of 200", flush=True)
+
+    count("Gaussian, n = 4,000", lambda seed: simulate(nodes=4000, snr=0, rng=seed)[0])
+    count("signed pairs, n = 500", lambda seed: simulate(nodes=500, degree=6, snr=0, rng=seed)[0])
+    sizes = np.random.default_rng(0).lognormal(size=500)
+    for name, change in {
+        "±1": np.sign,
+        "Cauchy tails": lambda matrix: 1 / matrix,
+        "uneven rows": lambda matrix: matrix * np.outer(sizes, sizes),
+    }.items():
+        count(f"{name}, n = 500", lambda s, f=change: f(simulate(nodes=500, snr=0, rng=s)[0]))
+
+
+def detection(nodes=300, draws=2000):
+    for snr in 0.5, 0.8, 0.9:
+        random, errors = np.random.default_rng(round(10 * snr)), []
+        for _ in range(draws):
+            null, truth, _ = simulate(nodes=nodes, snr=0, rng=random)
+            alarm, hit = (
+                synchronization.optimal_test(null + signal * np.outer(truth, truth), snr=snr)
+                for signal in (0, snr / nodes)
+            )
+            errors.append(alarm + (not hit))
+        print(f"λ = {snr}: {with_error(errors)}, formula {synchronization.least_error(snr):.3f}")
+
+
+def mesh(nodes, random):
+    """Random points in a square, each compared with about ten that are nearest."""
+    tree = KDTree(random.random((nodes, 2)))
+    pairs = tree.query_pairs(np.sqrt(10 / np.pi / nodes), output_type="ndarray")
+    return pd.DataFrame(pairs, columns=["source", "target"])
+
+
+def median_error(pairs, dimensions, sd, wrong, seed):
+    table, truth, _ = measure_rotations(
+        pairs, 1000, dimensions, sd, wrong, np.random.default_rng(seed)
+    )
+    result = planted.synchronize(table)
+    main = result.table[result.table["piece"] == 0]
+    return np.median(angle_errors(result.rotations[main.index], truth[main["node"]]))
+
+
+def outliers(*files):
+    graphs = {
+        "random graph": lambda seed: simulate(group="angles", rng=seed)[0][["source", "target"]],
+        "mesh": lambda seed: mesh(1000, np.random.default_rng(seed)),
+    }
+    for name, draw in graphs.items():
+        for dimensions in 3, 2:
+            for sd in 0.02, 0.1, 0.3:
+                errors = [
+                    [median_error(draw(seed), dimensions, sd, wrong, seed) for wrong in (0, 0.2)]
+                    for seed in range(100, 106)
+                ]
+                clean, spoiled = np.mean(errors, axis=0)
+                print(f"{name}, {dimensions}-D, noise {sd}: {spoiled / clean:.2f}", flush=True)
+    for file in files:
+        poses, random = planted.read_poses(file), np.random.default_rng(1)
+        clean = planted.synchronize(poses)
+        closures = np.flatnonzero(np.abs(poses.sources - poses.targets) > 1)
+        spoiled = random.choice(closures, len(closures) // 5, replace=False)
+        rotations = poses.rotations.copy()
+        if poses.dimensions == 2:
+            rotations[spoiled, 0] = random.uniform(-np.pi, np.pi, len(spoiled))
+        else:
+            drawn = random.standard_normal((len(spoiled), 4))
+            rotations[spoiled] = drawn / np.linalg.norm(drawn, axis=1, keepdims=True)
+        result = planted.synchronize(dataclasses.replace(poses, rotations=rotations))
+        caught = np.isin(result.wrong["edge"], spoiled)
+        moved = np.degrees(np.median(angle_errors(result.rotations, clean.rotations)))
+        print(
+            f"{Path(file).name}: {len(clean.wrong)} listed when clean. Of {len(spoiled)} spoiled, "
+            f"{caught.sum()} listed, with {np.sum(~caught)} others; median change {moved:.2f}°"
+        )
+
+
+if __name__ == "__main__":
+    jobs = {"signs": signs, "noise": noise, "detection": detection, "outliers": outliers}
+    jobs[sys.argv[1]](*sys.argv[2:])

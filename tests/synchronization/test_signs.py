@@ -1,0 +1,157 @@
+"""Signs from matrices and from lists of pairs."""
+
+import itertools
+
+import networkx
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, special
+
+from planted import PlantedError, synchronize
+from planted.synchronization import best_overlap, simulate
+
+
+def accuracy(result, truth):
+    return (1 + abs(np.mean(result.table["sign"] * truth[result.table["node"]]))) / 2
+
+
+def test_a_matrix_reaches_the_bayes_limit_and_knows_how_sure_it_is():
+    rows = []
+    for seed in range(12):
+        matrix, truth, _ = simulate(nodes=1000, snr=1.5, rng=seed)
+        result = synchronize(37 * matrix)
+        confidence, summary = result.table["confidence"], result.summary
+        means = result.table["sign"] * (2 * confidence - 1)
+        cosine = (means @ truth) ** 2 / (1000 * means @ means)
+        excess = confidence.mean() - accuracy(result, truth)
+        rows.append([cosine, excess, summary["snr"], summary["noise"]])
+    cosine, excess, snr, noise = np.mean(rows, axis=0)
+    assert cosine == pytest.approx(best_overlap(1.5), abs=0.04)  # PCA is 0.137 below.
+    assert excess == pytest.approx(0, abs=0.015)
+    assert snr == pytest.approx(1.5, abs=0.05)
+    assert noise == pytest.approx(37 / 1000**0.5, rel=0.01)
+
+
+def test_confidence_is_near_the_exact_posterior():
+    states, errors = np.array(list(itertools.product([-1, 1], repeat=14))), []
+    for seed in range(12):
+        matrix = simulate(nodes=14, snr=2.5, rng=seed).measurements
+        result = synchronize(matrix)
+        if result.summary["found"]:
+            energies = result.summary["snr"] / 2 * np.vecdot(states @ matrix, states)
+            aligned = states * result.table["sign"].to_numpy()
+            aligned *= np.where(aligned.sum(axis=1) < 0, -1, 1)[:, None]
+            exact = special.softmax(energies) @ (aligned > 0)
+            errors.append(np.abs(exact - result.table["confidence"]).mean())
+    assert len(errors) > 6
+    assert np.mean(errors) < 0.03
+
+
+SIZES = np.random.default_rng(0).lognormal(size=150)
+NOISES = {
+    "small": lambda seed: simulate(nodes=20, snr=0, rng=seed)[0],
+    "gaussian": lambda seed: simulate(nodes=150, snr=0, rng=seed)[0],
+    "heavy": lambda seed: 1 / simulate(nodes=150, snr=0, rng=seed)[0],
+    "uneven": lambda seed: simulate(nodes=150, snr=0, rng=seed)[0] * np.outer(SIZES, SIZES),
+    "pairs": lambda seed: simulate(nodes=50, degree=5, snr=0, rng=seed)[0],
+}
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_noise_is_seldom_found(kind):
+    results = [synchronize(NOISES[kind](seed)) for seed in range(100)]
+    nothing = [result for result in results if not result.summary["found"]]
+    assert len(nothing) >= 89  # A level of 5% fails this once in 200.
+    assert all((result.table["confidence"] == 0.5).all() for result in nothing)
+
+
+def test_wild_entries_gaps_and_the_diagonal_do_no_harm():
+    matrix, truth, _ = simulate(nodes=400, snr=2.5, rng=1)
+    matrix[3, 7] = matrix[7, 3] = 1e6
+    gaps = np.triu(np.random.default_rng(1).random(matrix.shape) < 0.1)
+    matrix[gaps | gaps.T] = matrix[0] = matrix[:, 0] = np.nan
+    np.fill_diagonal(matrix, np.inf)
+    before = matrix.copy()
+    result = synchronize(matrix)
+    assert accuracy(result, truth) > 0.97
+    assert result.table["confidence"][0] == 0.5
+    assert result.summary["pieces"] == 2
+    np.testing.assert_array_equal(matrix, before)
+
+
+@pytest.mark.parametrize("nodes", [3, 10, 200])
+@pytest.mark.parametrize("unit", [1, 1e-200, 1e200])
+def test_a_matrix_without_noise_gives_its_signs(nodes, unit):
+    truth = np.random.default_rng(nodes).choice([-1, 1], nodes)
+    result = synchronize(unit * np.outer(truth, truth))
+    np.testing.assert_array_equal(result.table["sign"], truth * truth[0])
+    assert result.summary["found"] == (nodes > 3)
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_pairs_are_calibrated(real):
+    pairs, truth, _ = simulate(nodes=6000, degree=6, snr=1.5, rng=2)
+    if real:
+        noise = np.random.default_rng(2).normal(0, 1.2, len(pairs))
+        pairs["sign"] = truth[pairs["source"]] * truth[pairs["target"]] + noise
+    result = synchronize(pairs)
+    assert result.summary["method"] == "belief propagation"
+    assert accuracy(result, truth) > 0.87
+    assert result.table["confidence"].mean() == pytest.approx(accuracy(result, truth), abs=0.02)
+    if real:
+        assert result.summary["noise"] == pytest.approx(1.2, abs=0.03)
+    else:
+        assert result.summary["snr"] == pytest.approx(1.5, abs=0.05)
+
+
+def test_every_form_of_the_pairs_gives_one_answer():
+    pairs, _, _ = simulate(nodes=200, degree=12, snr=2, rng=3)
+    upper = sparse.coo_array((pairs["sign"], (pairs["source"], pairs["target"])), (200, 200))
+    matrix = upper + upper.T
+    expected = synchronize(pairs).table
+    for form in matrix, matrix.toarray(), pairs.to_numpy(), networkx.Graph(matrix):
+        pd.testing.assert_frame_equal(synchronize(form).table, expected, atol=1e-3)
+
+
+def test_each_piece_is_solved():
+    one, other = (simulate(nodes=size, degree=10, snr=2.2, rng=size) for size in (500, 300))
+    result = synchronize(pd.concat([one.measurements, other.measurements.add([500, 500, 0])]))
+    assert result.summary["pieces"] == 2
+    for (_, piece), truth in zip(result.table.groupby("piece"), (one[1], other[1]), strict=True):
+        assert abs(np.mean(piece["sign"] * truth)) > 0.93
+
+
+def test_a_chain_proves_nothing_but_is_followed():
+    signs = np.random.default_rng(4).choice([-1, 1], 300)
+    result = synchronize(pd.DataFrame({"i": range(300), "j": range(1, 301), "sign": signs}))
+    assert result.summary["p_value"] == 1
+    np.testing.assert_array_equal(result.table["sign"][1:], np.cumprod(signs))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array, pd.DataFrame])
+def test_an_asymmetric_entry_is_named(form):
+    matrix = simulate(nodes=300, rng=0).measurements
+    matrix[280, 11] += 0.1
+    with pytest.raises(PlantedError, match=r"not symmetric.*row 280, column 11"):
+        synchronize(form(matrix))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (np.zeros((5, 5)), "No two nodes"),
+        (np.ones((4, 6)), "square"),
+        (np.ones(5), "1-dimensional"),
+        (np.ones((3, 3), complex), "real numbers"),
+        ([[0, 1], [1]], "differ in length"),
+        ([[0, np.inf], [np.inf, 0]], "infinite at row 0, column 1"),
+        (None, "symmetric matrix"),
+        (pd.DataFrame(), "empty"),
+        ([(0, 1, 0.5), (1, 2, 0.1), (2, 3, 0.3), (0, 3, 1.0)], "angles or signed"),
+        (pd.DataFrame({"source": [1], "target": [1], "sign": [1]}), "No two nodes"),
+    ],
+)
+def test_unusable_input_is_refused(given, message):
+    with pytest.raises(PlantedError, match=message):
+        synchronize(given)
