@@ -3,7 +3,7 @@
 The truth is the held-out error of scikit-learn's KernelRidge, with its width and ridge chosen by
 leave-one-out error on that many rows. The power law passes through the tuned leave-one-out errors
 on quarters, halves and all of the pilot. German credit (Hofmann 1994) is used if the folder that
-PLANTED_DATA names has ``flow/german.data-numeric``.
+PLANTED_DATA names has ``flow/german.data-numeric``. Each table is tried with two sizes of pilot.
 
     python benchmarks/regression_curves.py [PILOTS]
 """
@@ -24,7 +24,7 @@ random = np.random.default_rng(11)
 pilots = int(sys.argv[1]) if sys.argv[1:] else 40
 tasks = {
     "digits": (*datasets.load_digits(return_X_y=True), 200),
-    "diabetes": (*datasets.load_diabetes(return_X_y=True), 80),
+    "diabetes": (*datasets.load_diabetes(return_X_y=True), 100),
     "breast cancer": (*datasets.load_breast_cancer(return_X_y=True), 100),
     "Friedman 1": (*datasets.make_friedman1(4000, noise=1, random_state=1), 200),
 }
@@ -47,8 +47,9 @@ def held_out_error(X, y, count):
 
 print(f"{'data':15}{'pilot':>6}{'truth':>9}{'ours':>7}{'power law':>11}{'covered':>9}")
 misses = []
-for name, (X, y, pilot) in tasks.items():
-    truth = np.mean([held_out_error(X, y, 4 * pilot) for _ in range(8 if pilot > 100 else 30)])
+for name, X, y, pilot in [(k, X, y, n // cut) for cut in (1, 2) for k, (X, y, n) in tasks.items()]:
+    splits = np.clip(3000 // (len(X) - 4 * pilot), 6, 60)
+    truth = np.mean([held_out_error(X, y, 4 * pilot) for _ in range(splits)])
     rows = []
     for _ in range(pilots):
         chosen = random.permutation(len(X))[:pilot]

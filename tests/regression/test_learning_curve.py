@@ -42,6 +42,14 @@ def test_more_rows_of_noise_promise_nothing():
     assert curve.table["error"].to_numpy() == approx(curve.summary["baseline"], rel=0.12)
 
 
+def test_a_few_nearly_equal_rows_promise_nothing():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(200, 20)), random.normal(size=200)
+    X[:2], y[:2] = X[2:4] + 1e-3, y[2:4]
+    curve = learning_curve(X, y)
+    assert curve.table["error"].min() > 0.8 * curve.summary["baseline"]
+
+
 def test_it_refuses_to_look_too_far_or_from_too_little():
     X, y = make_friedman1(30, random_state=0)
     with pytest.raises(PlantedError, match="from 30 to 240"):

@@ -163,11 +163,12 @@ def _forecast(fits: Fits, measured: pd.DataFrame, sizes: np.ndarray) -> np.ndarr
 def _interval(fits: Fits, error: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pilot's own sampling error, plus a share of the fall that is forecast, in logarithms.
 
-    The share is larger downwards: structure that the pilot cannot show can only help.
+    A steep fall may stall, which widens the interval upwards. Structure that the pilot cannot
+    show may appear, which widens it downwards.
     """
     losses = fits.losses[fits.losses.mean(axis=1).argmin()]
-    sampling = 1.3 * losses.std() / losses.mean() / np.sqrt(len(losses))
+    sampling = 1.2 * losses.std() / losses.mean() / np.sqrt(len(losses))
     fall = np.log(losses.mean() / error)
-    below = np.hypot(sampling, 0.35 * fall + 0.05 * np.log(factors))
-    above = np.hypot(sampling, 0.25 * fall + 0.02 * np.log(factors))
+    below = np.hypot(sampling, 0.15 * fall + 0.09 * np.log(factors))
+    above = np.hypot(sampling, 0.5 * fall + 0.04 * np.log(factors))
     return error * np.exp(-1.96 * below), error * np.exp(1.96 * above)

@@ -2,7 +2,10 @@
 
 One eigendecomposition for each width gives the exact leave-one-out error at all ridges. It also
 gives the number that replica theory needs to carry that error to another sample size: the degrees
-of freedom Σ (l / (l + κ))² of the population's spectrum, which is not the pilot's own.
+of freedom df = Σ (l / (l + κ))² of the population's spectrum, which is not the pilot's own. Noise
+is amplified by 1 / (1 - df / n), which follows from the pilot's eigenvalues. A few nearly equal
+rows make that formula explode, so it is capped by the square of the same quantity measured on each
+left-out row in turn.
 """
 
 from dataclasses import dataclass
@@ -40,11 +43,15 @@ def fit_all(distances: np.ndarray, Y: np.ndarray) -> Fits:
         gains = 1 / (np.maximum(values, 0) + RIDGES[:, None])
         ones = basis.sum(axis=0)
         constant, total = (gains * ones) @ basis.T, gains @ ones**2
-        diagonal = gains @ (basis**2).T - constant**2 / total[:, None]
+        shares = (basis**2).T
+        plain = gains @ shares
+        diagonal = plain - constant**2 / total[:, None]
         squares = 0.0
         for y in Y.T:
             dual = (gains * (y @ basis)) @ basis.T - constant * (constant @ y / total)[:, None]
             squares = squares + (dual / diagonal) ** 2
         losses.append(squares)
-        freedom.append(count * (1 - gains.mean(axis=1) ** 2 / np.mean(gains**2, axis=1)))
+        pooled = np.mean(gains**2, axis=1) / gains.mean(axis=1) ** 2
+        by_row = np.mean(gains**2 @ shares / plain**2, axis=1)
+        freedom.append(count * (1 - 1 / np.minimum(pooled, by_row**2)))
     return Fits(np.concatenate(losses), np.concatenate(freedom))
