@@ -42,7 +42,7 @@ def timed(fit, X, y):
 def race():
     warnings.simplefilter("ignore")
     regress(*problem("independent", 50, 300, 0.1, 0.1)[:2])
-    for kind, repeats in ("independent", 10), ("condition 100", 3):
+    for kind, repeats in ("independent", 10), ("condition 100", 2):
         rows = []
         for _ in range(repeats):
             X, y, truth = problem(kind, 500, 1000, 0.2, 0.1)
@@ -62,6 +62,9 @@ def calibration():
         ("condition 100", 500, 1000, 0.2, 0.1, 30),
         ("independent", 100, 10, 0.5, 1, 200),
         ("independent", 200, 20, 1, 0.5, 100),
+        ("independent", 200, 100, 1, 1, 50),
+        ("independent", 400, 300, 0.5, 2, 50),
+        ("independent", 100, 200, 0.1, 0.1, 20),
         ("neighbours 0.9", 100, 200, 0.1, 0.1, 12),
         ("exact copies", 100, 10, 0.3, 0.3, 20),
         ("labels", 600, 300, 0.1, 0.3, 20),

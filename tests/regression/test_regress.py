@@ -107,6 +107,15 @@ def test_intervals_cover_and_pure_noise_finds_nothing(random):
     assert noise.table["inclusion"].max() < 0.5 and repr(noise).count("Nothing found")
 
 
+def test_many_weak_effects_are_not_forced_to_zero(random):
+    ours, best = [], []
+    for _ in range(20):
+        X, y, truth = plant(random, 200, 100, 1, 1)
+        ours.append(regress(X, y).table["mean"] - truth)
+        best.append(np.linalg.solve(X.T @ X + np.eye(100), y @ X) - truth)
+    assert np.mean(np.square(ours)) < 1.15 * np.mean(np.square(best))
+
+
 def test_labels_match_logistic_regression_when_rows_are_many(random):
     X = random.normal(2, [1, 3, 0.5], size=(5000, 3))
     y = np.where(random.random(5000) < expit(X @ [1, -0.5, 2] - 6), "yes", "no")

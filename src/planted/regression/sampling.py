@@ -16,7 +16,7 @@ from planted.regression.gaussian import Belief, inverse_factor
 from planted.regression.messages import Residuals
 from planted.regression.sparsity import Posterior, imagined_counts, mix
 
-_SWEEPS = (200, 600)
+_SWEEPS = (200, 400)
 _OPERATIONS = 2e10
 _CACHED_CELLS = 50_000_000
 _LOOK_AHEAD = 256

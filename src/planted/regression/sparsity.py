@@ -40,13 +40,13 @@ def mix(weights: np.ndarray, means: Any, variances: np.ndarray, seen: Belief) ->
 
 def ladder(seen: Belief, widest: float, cap: float) -> np.ndarray:
     """Slab variances in equal ratios, from just visible up to `widest`."""
-    narrowest = min(2.5 * np.min(seen.variance), cap / 100)
+    narrowest = min(1.5 * np.min(seen.variance), cap / 100)
     return np.geomspace(narrowest, min(max(widest, 10 * narrowest), cap), _SCALES)
 
 
 def imagined_counts(width: int) -> np.ndarray:
-    """The Dirichlet prior on the spike's and the ladder's weights: some twenty effects at most."""
-    return np.r_[max(width / 10, 1), np.full(_SCALES, 2 / _SCALES)]
+    """The Dirichlet prior on the spike's and the ladder's weights: some 100 effects at most."""
+    return np.r_[max(width / 50, 1), np.full(_SCALES, 2 / _SCALES)]
 
 
 class Given:

@@ -2,7 +2,8 @@
 
 1. VAMP, for many columns that are alike. Its prior has one slab, or many if the data prefer that.
 2. Expectation propagation, for few columns, and for the rows of a non-Gaussian channel.
-3. Gibbs sampling, where columns are near copies, or the messages do not settle.
+3. Gibbs sampling, where columns are correlated or too few for VAMP yet outnumber the rows, or the
+   messages do not settle.
 """
 
 from contextlib import AbstractContextManager
@@ -48,7 +49,8 @@ def infer(
         p_value = detection.p_value(X, y, (problem.shared.values, problem.shared.basis), random)
     if X.shape[1] <= _FEW_COLUMNS:
         state, method = problem.propagate(), "ep"
-        trusted = state.converged and not _has_near_copies(problem.X)
+        # With fewer rows than columns, it reports about half of the true variance.
+        trusted = state.converged and len(X) > X.shape[1] and not _has_near_copies(problem.X)
     else:
         state, method = problem.vamp(p_value <= 0.05), "vamp"
         ridge = state.rows.variance / state.prior.variance
