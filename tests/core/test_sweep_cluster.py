@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from planted import PlantedError, sweep
-from planted.core import sweeping
+from planted.core import executors
 
 distributed = pytest.importorskip("distributed")
 identical = partial(pd.testing.assert_frame_equal, check_exact=True)
@@ -56,7 +56,7 @@ def test_a_failure_on_a_worker_reaches_the_caller(cluster):
 
 
 def test_a_silent_address_is_one_clear_error(monkeypatch):
-    monkeypatch.setattr(sweeping, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(PlantedError, match="no Dask scheduler answers"):
