@@ -41,6 +41,8 @@ def threshold_bounds(dimensions: int) -> tuple[float, float]:
     """Signals, over the noise, below which the lazy walker is provably lost and above which the
     evidence for it provably grows in proportion to time.
 
+    Examples
+    --------
     >>> [round(bound, 2) for bound in threshold_bounds(3)]
     [1.42, 2.5]
     """
