@@ -4,14 +4,14 @@ Each job runs in a new process, so that its peak memory is its own. The second o
 is shown, so that no reader pays for filling the system's cache.
 """
 
-import subprocess
-import sys
+import contextlib
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import tifffile
+from timing import python
 
 MEASURE = """
 import time, numpy as np, pandas as pd, tifffile
@@ -19,8 +19,7 @@ from planted import read_movie, read_table
 from planted.files.trackmate import write_trackmate
 start = time.perf_counter()
 {}
-peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(f"{{time.perf_counter() - start:.2f}} s, {{int(peak.split()[1]) >> 10}} MB")
+print(time.perf_counter() - start)
 """
 JOBS = {
     "10^7 edges, read_table": "read_table('edges.txt')",
@@ -51,9 +50,8 @@ def write_inputs(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_inputs(Path(folder))
         for name, job in JOBS.items():
-            command = [sys.executable, "-c", MEASURE.format(job)]
-            runs = [subprocess.check_output(command, cwd=folder, text=True) for _ in range(2)]
-            print(f"{name}: {runs[-1]}", end="", flush=True)
+            run = [python("-c", MEASURE.format(job)) for _ in range(2)][-1]
+            print(f"{name}: {float(run.lines[0]):.2f} s, {run.megabytes:.0f} MB", flush=True)

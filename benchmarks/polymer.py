@@ -8,12 +8,10 @@ works only on the sites that planted does, and runs at the fastest of several ba
 """
 
 import os
-import subprocess
-import sys
-import time
 from functools import partial
 
 import numpy as np
+from timing import python, race, shell
 
 from planted import polymer
 from planted.core.threads import thread_count
@@ -74,18 +72,12 @@ def numpy_ensemble(signals, betas, steps, samples, batch, every_step):
 
 
 def seconds(work, repeats=3):
-    def once():
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(repeats))
+    return race(repeats, work=work)["work"]
 
 
 def compare(label, ours, samples, baseline, batches):
     """Print the time for each sample; the baseline's is of one batch of its best size."""
-    ours(samples=2)
-    slow = min(seconds(partial(baseline, samples=n, batch=n), 2) / n for n in batches)
+    slow = min(seconds(partial(baseline, samples=n, batch=n), 1) / n for n in batches)
     cores = thread_count()
     for threads in sorted({1, cores}):
         os.environ["PLANTED_THREADS"] = str(threads)
@@ -94,15 +86,6 @@ def compare(label, ours, samples, baseline, batches):
             f"{label}, {threads} thread(s): {fast * 1e3:.3g} ms a sample; "
             f"NumPy {slow * 1e3:.3g} ms; {slow / fast:.1f}x"
         )
-
-
-def peak_megabytes(samples):
-    script = (
-        "import re, pathlib, planted;"
-        f"planted.polymer.ensemble(signal=1, steps=32, samples={samples});"
-        r"print(re.search(r'VmHWM:\s*(\d+)', pathlib.Path('/proc/self/status').read_text())[1])"
-    )
-    return int(subprocess.check_output([sys.executable, "-c", script])) / 1024
 
 
 def main():
@@ -126,10 +109,12 @@ def main():
         taken = seconds(partial(polymer.tree, signal=signal, assumed_signal=assumed, depth=1000))
         print(f"Tree of depth 1000, signal {signal}, assumed {assumed}: {taken:.2f} s")
     for samples in (1000, 300_000):
-        print(f"Peak memory with {samples:,} samples: {peak_megabytes(samples):.0f} MB")
+        run = python(
+            "-c", f"import planted; planted.polymer.ensemble(signal=1, steps=32, {samples=})"
+        )
+        print(f"Peak memory with {samples:,} samples: {run.megabytes:.0f} MB")
     for command in ("ensemble", "tree"):
-        shell = [sys.executable, "-m", "planted", "polymer", command, "--signal", "1"]
-        taken = seconds(partial(subprocess.check_output, shell), 2)
+        taken = seconds(partial(shell, "polymer", command, "--signal", 1))
         print(f"planted polymer {command} --signal 1: {taken:.2f} s")
 
 

@@ -12,6 +12,7 @@ from functools import partial
 
 import pandas as pd
 from distributed import Client, LocalCluster
+from timing import race
 
 import planted
 
@@ -20,16 +21,12 @@ WORK = partial(planted.polymer.ensemble, steps=256, samples=2000)
 
 
 def scaling(label, executors):
-    """Take turns, and keep each one's best of two, so that both meet the same machine."""
-    best, tables = [float("inf")] * 2, []
-    for executor in executors:
-        planted.sweep(partial(WORK, samples=1), OVER, executor=executor)
-    for _ in range(2):
-        for index, executor in enumerate(executors):
-            start = time.perf_counter()
-            tables.append(planted.sweep(WORK, OVER, executor=executor))
-            best[index] = min(best[index], time.perf_counter() - start)
-    one, two = best
+    tables = []
+
+    def run(executor):
+        tables.append(planted.sweep(WORK, OVER, executor=executor))
+
+    one, two = race(3, one=partial(run, executors[0]), two=partial(run, executors[1])).values()
     print(f"{label}: one worker {one:.2f} s, two {two:.2f} s; {one / two:.2f}x", flush=True)
     return tables
 

@@ -9,12 +9,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import soundfile
 from scipy import signal
+from timing import race
 
 import planted
 from planted.tones import simulate
@@ -81,13 +83,10 @@ def voice(peers: bool = True) -> None:
 def speed() -> None:
     for db in (-10, None):
         samples, rate = voice_in_noise(db, 0)
-        for name, method in {"planted": ours, "yin": peer("yin"), "pyin": peer("pyin")}.items():
-            seconds = []
-            for _ in range(3):
-                start = time.perf_counter()
-                method(samples, rate)
-                seconds.append(time.perf_counter() - start)
-            print(f"33 s at {rate} Hz, {name}: {min(seconds):.3f} s")
+        methods = {"planted": ours, "yin": peer("yin"), "pyin": peer("pyin")}
+        runners = {name: partial(method, samples, rate) for name, method in methods.items()}
+        for name, seconds in race(3, **runners).items():
+            print(f"33 s at {rate} Hz, {name}: {seconds:.3f} s")
 
 
 def hum(count: int, rate: int, rng: np.random.Generator, level: float = 10) -> np.ndarray:

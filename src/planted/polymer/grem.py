@@ -29,6 +29,8 @@ def front_speed(beta: ArrayLike, *, signal: ArrayLike = 0.0, branching: int = 2)
 
     The latter is ln k/β + β/2 up to β_c, and stays at β_c beyond it.
 
+    Examples
+    --------
     >>> front_speed([0.5, 2.0]).round(4).tolist()
     [1.6363, 1.1774]
     """
