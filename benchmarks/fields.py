@@ -69,6 +69,7 @@ def photographs():
     from skimage import color, data, restoration
 
     cases = [("camera", 2, 0.01), ("camera", 1.5, 0.02), ("coins", 2, 0.01), ("chelsea", 2, 0.01)]
+    cases += [("coffee", 3, 0.005), ("moon", 2, 0.01)]
     for name, width, noise in cases:
         truth = getattr(data, name)() / 255
         truth = color.rgb2gray(truth) if truth.ndim == 3 else truth
@@ -95,7 +96,7 @@ def nonlinear():
         print(f"blur {blur}: the error grows as r to the power:", "; ".join(slopes))
     for strength, psf in [(0.1, 0), (0.1, 1.5), (0.3, 0), (0.3, 1.5)]:
         scores = []
-        for seed in range(100, 104):
+        for seed in range(100, 106):
             data, truth = simulate(nonlinearity=strength, psf=psf, rng=seed)
             result = planted.reconstruct(data, nonlinearity=strength, psf=psf)
             linear = planted.reconstruct(data, psf=psf, model="linear")

@@ -1,14 +1,17 @@
-"""Speed of `planted.reconstruct` with default settings, on a quiet machine.
+"""Speed of `planted.reconstruct` with default settings, in CPU-seconds summed over threads.
 
-    python benchmarks/fields_speed.py [scaling] [series] [nifty]
+    taskset -c 0 python benchmarks/fields_speed.py [scaling] [series] [shell] [nifty]
 
 `series` needs celerite2. `nifty` needs NIFTy 9 (`pip install nifty`) and JAX, and is slow.
 """
 
 import contextlib
 import resource
+import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -24,9 +27,9 @@ def timed(work, repeats=3):
     """The shortest time, and the result."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         result = work()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times), result
 
 
@@ -76,6 +79,27 @@ def series():
     )
 
 
+def shell():
+    """The whole command, report included: a small FITS image and table, and ten times larger."""
+    from astropy.io import fits
+
+    with tempfile.TemporaryDirectory() as folder:
+        for shape in ((128, 128), (405, 405), (2000,), (20_000,)):
+            data = simulate(shape=shape, rng=1).data
+            path = Path(folder, "image.fits" if data.ndim == 2 else "series.csv")
+            if data.ndim == 2:
+                fits.writeto(path, data, overwrite=True)
+            else:
+                np.savetxt(path, list(enumerate(data)), "%g", ",", header="t,value", comments="")
+            command = ["planted", "reconstruct", path, "-o", Path(folder, "out")]
+            times = []
+            for _ in range(2):
+                before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+                subprocess.run(command, check=True, capture_output=True)
+                times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+            print(f"{path.name} of {shape}: {min(times):.2f} s")
+
+
 def nifty(iterations=12):
     """NIFTy.re's correlated field by MGVI, told the noise, timed until its RMSE is ours + 1%."""
     import jax
@@ -87,7 +111,7 @@ def nifty(iterations=12):
     target, known = rmse(result.mean, truth), np.isfinite(data)
     print(f"planted {ours:.3f} s, RMSE {target:.4f}", flush=True)
 
-    start = time.perf_counter()
+    start = time.process_time()
     maker = jft.CorrelatedFieldMaker("field")
     maker.set_amplitude_total_offset(offset_mean=0.0, offset_std=(0.5, 0.3))
     maker.add_fluctuations(
@@ -108,7 +132,7 @@ def nifty(iterations=12):
 
     def report(samples, state):
         error = rmse(np.mean([field(s)[:128, :128] for s in samples], axis=0), truth)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         print(
             f"NIFTy step {state.nit}: {seconds:.1f} s ({seconds / ours:.0f}x), RMSE {error:.4f}",
             flush=True,
@@ -132,6 +156,6 @@ def nifty(iterations=12):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scaling, series, nifty)}
-    for name in sys.argv[1:] or ("scaling", "series"):
+    parts = {part.__name__: part for part in (scaling, series, shell, nifty)}
+    for name in sys.argv[1:] or ("scaling", "series", "shell"):
         parts[name]()

@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 from astropy.io import fits
 from astropy.table import Table
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from planted import PlantedError
 from planted.files.image_writing import write_light_curve
@@ -52,6 +54,25 @@ def test_scattered_points_and_bare_grids(tmp_path):
 def test_doubts_are_errors(tmp_path, text, message):
     with pytest.raises(PlantedError, match=message):
         read(tmp_path, text)
+
+
+NAMES = ["", "t", "date", "time", "x", "y", "z", "flux", "flux_err", "error", "quality", "year"]
+CELLS = ["", "0", "1", "-2.5", "inf", "NA", "word", "20240131", "2024-01-31", "12:30", "True"]
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(
+    st.lists(st.sampled_from(NAMES), min_size=1, max_size=4),
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=4, max_size=4), min_size=1, max_size=3),
+)
+def test_any_table_gives_a_series_or_a_clear_error(tmp_path_factory, names, rows):
+    text = "\n".join(",".join(row[: len(names)]) for row in [names, *rows])
+    try:
+        series = read(tmp_path_factory.getbasetemp(), text)
+    except PlantedError as error:
+        assert "in.csv" in str(error) and "\n" not in str(error)
+    else:
+        assert series.coordinates is None or len(series.coordinates) == len(series.values)
 
 
 def test_light_curve_loses_nan_times_and_flagged_values(tmp_path):

@@ -6,13 +6,17 @@ is the stationary prior again. λ is the local energy of the estimate over the e
 stationary model expects, and is updated in turn with the estimate.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from planted.fields.grid import Grid
 from planted.fields.wiener import Filter, Probe
 
-_CALMEST = 0.1
-_ROUNDS = 4
+_CALMEST = 0.03
+_DOUBT = 0.1
+_ROUNDS = 3
+_RUNG = 30
 
 
 class EdgeFilter(Filter):
@@ -30,6 +34,18 @@ class EdgeFilter(Filter):
             part = self.grid.field(direction * whitened) / self.roughness
             product += direction.conj() * self.grid.modes(part)
         return product
+
+    @cached_property
+    def _preconditioner(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        """Further rungs hold the variance that appears where the field is rough."""
+        top, rungs = super()._preconditioner
+        low, weighed = 1.0, self.seen * self.strongest
+        while self.roughness.max() > 3 * low:
+            high = _RUNG * low
+            root = np.sqrt(1 / (1 / high + weighed) - 1 / (1 / low + weighed))
+            rungs.append((root, np.clip((self.roughness - low) / (high - low), 0, 1)))
+            low = high
+        return top, rungs
 
     def probe(self, rng: np.random.Generator) -> Probe:
         """Draw the random numbers for one simulation."""
@@ -54,11 +70,15 @@ def adapt(
     """Learn the roughness. Return the filter for error bars, and the estimate."""
     grid, known = wiener.grid, wiener.exposure > 0
     expected = float(np.mean(_energy(grid, whitened)[known]))
+    # A sharp feature at the rim of a wide gap says little about its middle.
+    nearness = np.clip(4 * grid.smooth(known.astype(grid.dtype), 4.0), 0, 1)
+    nearness[known] = 1
     for _ in range(_ROUNDS):
         roughness = grid.bridge(_energy(grid, whitened) / expected, known) + _CALMEST
+        roughness = np.minimum(roughness, roughness**nearness)
         whitened = EdgeFilter(wiener, roughness).solve(source, tolerance, whitened)
-    # Where an edge lies is itself uncertain.
-    return EdgeFilter(wiener, np.maximum(grid.smooth(roughness, 1.5), _CALMEST)), whitened
+    # Where an edge lies is itself uncertain, and so is how calm the calm places are.
+    return EdgeFilter(wiener, grid.smooth(roughness, 1.5) + _DOUBT), whitened
 
 
 def _energy(grid: Grid, whitened: np.ndarray) -> np.ndarray:

@@ -191,11 +191,12 @@ def _posterior(
 
     count = int(np.clip(80_000 // grid.size, 2, 100)) + (instrument.operator is not None) * 12
     seeds = rng.spawn(max(count + count % 2 - len(errors), len(errors) % 2))
-    errors = errors + grid.map(lambda seed: wiener.error(wiener.probe(seed), _TOLERANCE), seeds)
+    tolerance = _TOLERANCE * (10 if model == "edges" else 1)
+    errors = errors + grid.map(lambda seed: wiener.error(wiener.probe(seed), tolerance), seeds)
     fields = [wiener.field(error) for error in errors]
     # These are drawn afresh, so that asking for samples does not change the error bars.
     draws = grid.map(
-        lambda seed: wiener.field(wiener.error(wiener.probe(seed), _TOLERANCE)),
+        lambda seed: wiener.field(wiener.error(wiener.probe(seed), tolerance)),
         rng.spawn(problem.samples),
     )
     variance = uncertainty.calibrated_variance(grid, rough, fields)
@@ -218,7 +219,8 @@ def _posterior(
         draws = [branch.sample(draw, rng) for draw in draws]
         mean, variance = branch.moments(mean, variance)
     field, sd = units.moments(mean, variance)
-    fitted = units.baseline + units.scale * instrument.release(fitted).reshape(problem.values.shape)
+    fitted = instrument.release(fitted).reshape(problem.values.shape).astype(float)
+    fitted = units.baseline + units.scale * fitted
     precision = instrument.release(learner.precision).reshape(fitted.shape).astype(float)
     used = precision > 0
     assumed = units.scale * np.sqrt(learner.noise / np.where(used, precision, precision.max()))

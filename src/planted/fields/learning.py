@@ -128,7 +128,7 @@ class Learner:
             field = self.grid.bridge(self.data, known)
             modes = self.grid.modes(field if self.link is None else self.link.invert(field))
             noise = self._fit_plain(np.abs(modes) ** 2, float(known.mean()), unit)
-            if self.learn_noise and np.sum(known[..., 1:] & known[..., :-1]) < 0.3 * known.sum():
+            if self.learn_noise and _is_sparse(known, self.grid.shape):
                 # The first spectrum is then poor, and would swallow the noise if allowed to.
                 noise, self.held_rounds = max(noise, self._unpredictable() / 1.5), 3
             self.noise = noise / unit
@@ -313,6 +313,12 @@ class Learner:
         step = float(np.clip(pace * slope / information, -0.1, 0.1))
         link.strength, old = float(np.clip(link.strength + step, *link.limits)), link.strength
         return 20 * information * (link.strength - old) ** 2
+
+
+def _is_sparse(known: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Whether, along some axis, most data have no neighbour."""
+    axes = np.flatnonzero(np.array(shape) > 2).tolist()
+    return any(np.sum(known & np.roll(known, 1, axis)) < 0.3 * known.sum() for axis in axes)
 
 
 def _even(probe: Probe) -> Probe:

@@ -59,7 +59,9 @@ def overview(figure: "Figure", result: "Reconstruction") -> None:
     _show(left, result, result.data, "Data", norm=norm if same_units else None)
     shown = _show(middle, result, result.mean, "Mean", of_field=True, norm=norm)
     figure.colorbar(shown, ax=middle, label=unit, shrink=0.8)
-    shown = _show(right, result, result.sd, "Sd", of_field=True, cmap="magma", vmin=0)
+    # The middle of one wide gap must not leave the rest of the map black.
+    most = min(np.nanmax(result.sd), 3 * np.nanquantile(result.sd, 0.9))
+    shown = _show(right, result, result.sd, "Sd", of_field=True, cmap="magma", vmin=0, vmax=most)
     figure.colorbar(shown, ax=right, label=unit, shrink=0.8)
 
 
@@ -167,4 +169,4 @@ def _spectrum(axes: "Axes", result: "Reconstruction") -> None:
         # Plain labels spare the report the slow typesetting of powers of ten.
         axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
         axis.set_minor_locator(ticker.NullLocator())
-    axes.legend(fontsize="small", loc="lower left")
+    axes.legend(fontsize="small", loc="upper right")

@@ -130,7 +130,8 @@ class Reconstruction(Result):
                 f"The nonlinearity is {summary['nonlinearity']:.3g} ({summary['solution']})."
             )
         if periods := [f"{line['period']:.6g}" for line in summary.get("lines", [])]:
-            days = " days" if self.coordinates.dtypes.iloc[0].kind == "M" else ""
+            dated = self.coordinates.dtypes.iloc[0].kind == "M"
+            days = " days" if dated else f", in units of {self.coordinates.columns[0]}"
             lines.append(f"The spectrum has lines at periods of {', '.join(periods)}{days}.")
         if summary["outliers"]:
             lines.append(f"{summary['outliers']:,} outlier(s) were set aside, and are listed.")
@@ -138,6 +139,10 @@ class Reconstruction(Result):
             lines.append(
                 f"The residuals are {summary['residual_sd']:.2g} times as large as expected. "
                 "Check the noise and the psf, or leave the noise to be learned."
+            )
+        if self.settings["psf"] and np.nanmedian(self.sd) > 2 * np.nanstd(self.data):
+            lines.append(
+                "The error bars are wider than the data. Check that the psf is not too wide."
             )
         if not summary.get("converged", True):
             lines.append(

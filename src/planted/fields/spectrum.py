@@ -17,6 +17,7 @@ from planted.fields.grid import Grid
 
 _CELLS_PER_KNOT = 2
 _LOG_POWER_RANGE = (-30.0, 30.0)
+_HIDDEN = 1e-3
 _SLOPE_SD = 3.0
 _TAIL_SLOPE, _TAIL_SLOPE_SD = -3.0, 1.0
 
@@ -112,6 +113,8 @@ class Spectrum:
         """Fisher scoring, in turn with updates of the prior. Return the noise variance."""
         least = self._least_noise(periodogram, noise)
         noise = max(noise, least) if learn_noise else noise
+        visible = self.wavenumber[periodogram.transfer >= _HIDDEN * periodogram.transfer.max()]
+        hidden = slice(np.searchsorted(self.knots, math.log(visible.max())), len(self.knots))
         for _ in range(steps):
             prior = self._prior()
             cost = self._cost(periodogram, noise, prior)
@@ -128,6 +131,8 @@ class Spectrum:
             start = self.coefficients
             for length in (1, 0.4, 0.1, 0.01, 0):
                 self.coefficients = start + length * step[:-1]
+                # Power that rose where the blur hides it would be a wrong blur, hugely amplified.
+                self.coefficients[hidden] = np.minimum.accumulate(self.coefficients[hidden])
                 trial = noise * math.exp(length * step[-1])
                 if self._cost(periodogram, trial, prior) <= cost:
                     break

@@ -1,0 +1,83 @@
+"""Data that break the model's assumptions, or that mislead its first guess."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from planted import reconstruct
+from planted.fields import simulate
+from planted.fields.simulation import known_spectrum
+
+
+def rmse(result, truth):
+    return np.sqrt(np.mean((result.mean - truth) ** 2))
+
+
+@pytest.mark.parametrize(("psf", "masked"), [(3, 0), (4, 0.3)])
+def test_quiet_data_behind_a_wide_blur_are_not_oversharpened(psf, masked):
+    data, truth = simulate(shape=(96, 96), psf=psf, masked=masked, noise=0.05, rng=6)
+    known = known_spectrum("matern", 10, data.shape)
+    oracle = reconstruct(data, psf=psf, noise=0.05, spectrum=known)
+    assert rmse(reconstruct(data, psf=psf), truth) < 1.05 * rmse(oracle, truth)
+
+
+def test_a_psf_that_is_far_too_wide_is_pointed_out():
+    y, x = np.indices((48, 48))
+    data = (np.hypot(y - 20, x - 25) < 12) + np.random.default_rng(0).normal(0, 0.01, y.shape)
+    assert "psf is not too wide" in repr(reconstruct(data, psf=2.5))
+
+
+@pytest.mark.parametrize("pattern", ["rows", "scattered"])
+def test_the_noise_of_pixels_without_neighbours_is_learned(pattern):
+    data, _ = simulate(shape=(96, 96), masked=0.9 * (pattern == "scattered"), block=1, rng=5)
+    if pattern == "rows":
+        data[::2] = np.nan
+    assert reconstruct(data).summary["noise"] == pytest.approx(0.3, rel=0.15)
+
+
+@pytest.mark.parametrize("shape", [(2000,), (64, 64)])
+@pytest.mark.parametrize("code", [None, -9999])
+def test_crowded_outliers_are_all_set_aside(shape, code):
+    data, truth = simulate(shape=shape, masked=0, length=20, noise=0.1, rng=1)
+    rng = np.random.default_rng(0)
+    bad = rng.random(shape) < 0.04
+    result = reconstruct(np.where(bad, code or data + rng.uniform(2, 9, shape), data))
+    assert len(result.outliers) == pytest.approx(bad.sum(), abs=3)
+    assert rmse(result, truth) < 1.15 * rmse(reconstruct(data), truth)
+
+
+def test_photon_counts_are_noisier_where_they_are_bright():
+    truth = 20 * np.exp(1.5 * simulate(shape=(96, 96), rng=7).truth)
+    counts = np.random.default_rng(0).poisson(truth)
+    result = reconstruct(counts)
+    assert rmse(result, truth) < 0.9 * np.std(counts - truth)
+    assert np.mean(np.abs(result.mean - truth) < 1.96 * result.sd) > 0.85
+
+
+def test_sparse_counts_are_nothing_but_a_faint_spot_is_found():
+    rng = np.random.default_rng(0)
+    assert not any(reconstruct(rng.poisson(0.05, (64, 64))).summary["found"] for _ in range(10))
+    spot = ndimage.gaussian_filter(np.pad([[50.0]], 32), 1.5)
+    assert reconstruct(spot + rng.normal(size=spot.shape)).summary["found"]
+
+
+@pytest.mark.parametrize("end", [502, 2000])
+def test_a_brief_flare_or_a_jump_leaves_the_noise_as_it_is(end):
+    truth = np.sin(np.arange(2000) / 40)
+    truth[500:end] += 50
+    result = reconstruct(truth + np.random.default_rng(1).normal(0, 0.1, 2000))
+    assert result.summary["noise"] == pytest.approx(0.1, rel=0.2) and result.outliers.empty
+    assert rmse(result, truth) < 0.06
+
+
+def test_a_field_is_found_behind_an_operator_that_integrates():
+    truth, response = simulate(shape=(150,), rng=7).truth, np.tri(150)
+    data = response @ truth + np.random.default_rng(0).normal(0, 0.5, 150)
+    assert rmse(reconstruct(data, response=response), truth) < 0.25
+
+
+def test_units_may_pass_the_range_of_single_precision():
+    data, _ = simulate(shape=(32, 32), block=4, rng=0)
+    np.testing.assert_allclose(
+        reconstruct(1e45 * data).residual, reconstruct(data).residual, atol=0.01
+    )
