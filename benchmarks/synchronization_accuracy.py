@@ -39,7 +39,7 @@ def signs(nodes=4000):
         cosine, accuracy, confidence, found = np.transpose(rows)
         print(
             f"λ = {snr}: squared cosine {with_error(cosine)}, limit "
-            f"{synchronization.best_overlap(snr):.3f}; accuracy {accuracy.mean():.3f} at confidence "
+            f"{synchronization.best_overlap(snr):.3f}; accuracy {accuracy.mean():.3f}, confidence "
             f"{confidence.mean():.3f}; found {found.sum():.0f} of {draws}",
             flush=True,
         )

@@ -138,7 +138,7 @@ def measure_rotations(
 
 
 def angle_errors(rotations: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """By how many radians each of the (nodes, d, d) rotations is off, after the best common turn."""
+    """The error in radians of each of the (nodes, d, d) rotations, after the best common turn."""
     left, _, right = np.linalg.svd(np.sum(truth @ rotations.mT, axis=0))
     left[:, -1] *= np.linalg.det(left @ right)
     distances = np.linalg.norm(left @ right @ rotations - truth, axis=(1, 2))
