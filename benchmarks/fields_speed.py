@@ -1,49 +1,40 @@
-"""Speed of `planted.reconstruct` with default settings, in CPU-seconds summed over threads.
+"""Speed of `planted.reconstruct` with default settings.
 
-    taskset -c 0 python benchmarks/fields_speed.py [scaling] [series] [shell] [nifty]
+    python benchmarks/fields_speed.py [scaling] [series] [command]
+    taskset -c 0 python benchmarks/fields_speed.py nifty
 
 `series` needs celerite2. `nifty` needs NIFTy 9 (`pip install nifty`) and JAX, and is slow.
 """
 
 import contextlib
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from fields import rmse
+from timing import python, race, shell
 
 import planted
 from planted.fields import simulate
 
-
-def rmse(estimate, truth):
-    return np.sqrt(np.mean((estimate - truth) ** 2))
-
-
-def timed(work, repeats=3):
-    """The shortest time, and the result."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-    return min(times), result
+ONE_FIELD = """
+import sys, numpy, planted, timing
+data, reconstruct = numpy.load(sys.argv[1]), planted.reconstruct
+print(timing.race(int(sys.argv[2]), planted=lambda: reconstruct(data))["planted"])
+"""
 
 
 def scaling():
     """Time and the process's peak memory, with 30% masked."""
-    for side in (128, 256, 512, 1024):
-        data, truth = simulate(shape=(side, side), rng=0)
-        seconds, result = timed(lambda data=data: planted.reconstruct(data), 3 if side < 512 else 1)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        unit = seconds / (data.size * np.log2(data.size)) * 1e9
-        print(
-            f"{side}²: {seconds:.2f} s ({unit:.0f} ns per N log₂ N), peak {peak:.0f} MB, "
-            f"RMSE {rmse(result.mean, truth):.4f}"
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        for side, repeats in ((128, 5), (256, 3), (512, 1), (1024, 1)):
+            np.save(path := Path(folder, "data.npy"), simulate(shape=(side, side), rng=0).data)
+            run = python("-c", ONE_FIELD, path, repeats, PYTHONPATH=str(Path(__file__).parent))
+            seconds = float(run.lines[0])
+            unit = seconds / (side**2 * np.log2(side**2)) * 1e9
+            print(f"{side}²: {seconds:.2f} s ({unit:.0f} ns per N log₂ N), {run.megabytes:.0f} MB")
 
 
 def celerite(times, values, at, samples=16):
@@ -71,15 +62,17 @@ def series():
     """10⁵ points, 30% in gaps: fit, mean and sd everywhere."""
     data, truth = simulate(shape=(100_000,), length=30, block=50, rng=0)
     at, known = np.arange(len(data), dtype=float), np.isfinite(data)
-    ours, result = timed(lambda: planted.reconstruct(data), 5)
-    theirs, (mean, _) = timed(lambda: celerite(at[known], data[known], at))
-    print(
-        f"planted {ours:.3f} s, RMSE {rmse(result.mean, truth):.4f}; "
-        f"celerite2 {theirs:.3f} s, RMSE {rmse(mean, truth):.4f}; {theirs / ours:.1f}x"
-    )
+    runners = {
+        "planted": lambda: planted.reconstruct(data).mean,
+        "celerite2": lambda: celerite(at[known], data[known], at)[0],
+    }
+    seconds = race(**runners)
+    for name, runner in runners.items():
+        print(f"{name}: {seconds[name]:.3f} s, RMSE {rmse(runner(), truth):.4f}")
+    print(f"{seconds['celerite2'] / seconds['planted']:.1f}x")
 
 
-def shell():
+def command():
     """The whole command, report included: a small FITS image and table, and ten times larger."""
     from astropy.io import fits
 
@@ -91,13 +84,8 @@ def shell():
                 fits.writeto(path, data, overwrite=True)
             else:
                 np.savetxt(path, list(enumerate(data)), "%g", ",", header="t,value", comments="")
-            command = ["planted", "reconstruct", path, "-o", Path(folder, "out")]
-            times = []
-            for _ in range(2):
-                before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-                subprocess.run(command, check=True, capture_output=True)
-                times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-            print(f"{path.name} of {shape}: {min(times):.2f} s")
+            runs = [shell("reconstruct", path, "-o", Path(folder, "out")) for _ in range(2)]
+            print(f"{path.name} of {shape}: {min(runs).seconds:.2f} s, {runs[1].megabytes:.0f} MB")
 
 
 def nifty(iterations=12):
@@ -107,11 +95,11 @@ def nifty(iterations=12):
 
     jax.config.update("jax_enable_x64", True)
     data, truth = simulate(rng=0)
-    ours, result = timed(lambda: planted.reconstruct(data), 5)
-    target, known = rmse(result.mean, truth), np.isfinite(data)
+    target, known = rmse(planted.reconstruct(data).mean, truth), np.isfinite(data)
+    ours = race(planted=lambda: planted.reconstruct(data))["planted"]
     print(f"planted {ours:.3f} s, RMSE {target:.4f}", flush=True)
 
-    start = time.process_time()
+    start = time.process_time()  # One long run, read as it goes; on one core, so this is fair.
     maker = jft.CorrelatedFieldMaker("field")
     maker.set_amplitude_total_offset(offset_mean=0.0, offset_std=(0.5, 0.3))
     maker.add_fluctuations(
@@ -156,6 +144,6 @@ def nifty(iterations=12):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scaling, series, shell, nifty)}
-    for name in sys.argv[1:] or ("scaling", "series", "shell"):
+    parts = {part.__name__: part for part in (scaling, series, command, nifty)}
+    for name in sys.argv[1:] or ("scaling", "series", "command"):
         parts[name]()

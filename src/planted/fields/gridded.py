@@ -208,8 +208,9 @@ def _posterior(
         variance = uncertainty.calibrated_variance(grid, rough, fields)
         fitted = instrument.view(units.link.line(mean, variance).value)
 
-    if model == "lognormal" and not instrument.mixes:
-        mean, sharper = learner.sharpen(mean, variance)
+    if model == "lognormal" and learner.straightening is not None and not instrument.mixes:
+        denied = np.maximum(learner.precision / learner.noise - wiener.weights, 0)
+        mean, sharper = learner.straightening.sharpen(mean, variance, denied)
         draws, variance = [draw * np.sqrt(sharper / variance) for draw in draws], sharper
         fitted = np.expm1(mean + variance / 2)
     mean, variance = mean[grid.inside], variance[grid.inside]

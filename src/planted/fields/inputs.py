@@ -25,7 +25,7 @@ def real_array(name: str, given: Any) -> np.ndarray:
             raise TypeError
         if array.size > MOST_VALUES:
             raise PlantedError(
-                f"{name} has {array.size:,} values, past the limit of {MOST_VALUES:,}. Crop or bin it."
+                f"{name} has {array.size:,} values, past the limit of {MOST_VALUES:,}. Crop it."
             )
         values = np.array(np.ma.filled(array.astype(float), np.nan))
     except PlantedError:

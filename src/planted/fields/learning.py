@@ -14,19 +14,17 @@ import numpy as np
 from scipy import ndimage
 
 from planted.core import progress
-from planted.fields import uncertainty
 from planted.fields.instrument import Instrument
-from planted.fields.links import Exponential, Line, Link, Quadratic
+from planted.fields.links import Exponential, Link
 from planted.fields.spectrum import Periodogram, Spectrum
-from planted.fields.wiener import MOST_ITERATIONS, Filter, Probe
+from planted.fields.straightening import Straightening
+from planted.fields.wiener import ROUGH_TOLERANCE, Filter, Probe
 
 QUIETEST = 1e-3
 """The smallest noise that is told from none, as a share of the data's sd."""
-_ROUGH_TOLERANCE = 3e-3
 _LOUD_START = 0.02
 _HARD = 60
 _FAINT = 0.02
-_WIDEST_WEIGHTS = 100
 
 
 class Learner:
@@ -35,6 +33,8 @@ class Learner:
     `data` have been centred and scaled. `precision` is 1/σ², zero in gaps; if `learn_noise`, it is
     known only up to the factor 1/`noise`. A `power` that is given is not learned.
     """
+
+    wiener: Filter
 
     def __init__(
         self,
@@ -55,13 +55,13 @@ class Learner:
         self.noise = 1.0
         self.held_rounds = 0
         self.settled = self.failed = False
-        self.line: Line | None = None
+        self.straightening: Straightening | None = None
         self.target = data
-        self.pull: np.ndarray | float = 0.0
+        self.whitened = np.zeros_like(self.lines, np.result_type(self.lines, 1j))
+        self.errors: list[np.ndarray] = []
         self._start()
         count = int(np.clip(50_000 // self.grid.size + 1, 1, 8))
         self.probes = [_even(self.wiener.probe(rng)) for _ in range(count)]
-        self.errors: list[np.ndarray | None] = [None] * count
 
     def run(self) -> None:
         """Repeat rounds until the model stops moving."""
@@ -71,13 +71,14 @@ class Learner:
             return
         with progress.stage("Learning the spectrum") as advance:
             for done in range(25 if self.link is None else 40):
-                self.filter(_ROUGH_TOLERANCE)
+                self.filter(ROUGH_TOLERANCE)
                 pace = 1 / (1 + max(done - 6, 0) / 4)
                 moved = 0.0 if fixed else self._refit(pace, hold_noise=done < self.held_rounds)
-                moved += 0.0 if self.link is None else self._straighten(pace)
-                if isinstance(self.link, Exponential) and self._has_run_away():
-                    self.failed = True
-                    return
+                if (bent := self.straightening) is not None:
+                    moved += bent.move(self.wiener, self.target, self.whitened, self.errors, pace)
+                    if bent.has_run_away(self.wiener):
+                        self.failed = True
+                        return
                 self._rebuild()
                 advance()
                 if moved < 4 + 0.004 * self.wiener.measured_modes and done >= self.held_rounds:
@@ -87,26 +88,18 @@ class Learner:
     def filter(self, tolerance: float) -> None:
         """Solve for the data and for each simulation, starting from the last answers."""
         wiener = self.wiener
-        source = wiener.source(self.target) + wiener.amplitude * self.pull
+        source = wiener.source(self.target)
+        if self.straightening is not None:
+            source += wiener.amplitude * self.straightening.pull
 
         def solve(index: int) -> np.ndarray:
             if index < 0:
                 return wiener.solve(source, tolerance, self.whitened)
-            return wiener.error(self.probes[index], tolerance, self.errors[index])
+            start = self.errors[index] if self.errors else None
+            return wiener.error(self.probes[index], tolerance, start)
 
         self.whitened, *errors = self.grid.map(solve, range(-1, len(self.probes)))
         self.errors = list(errors)
-
-    def sharpen(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give each pixel the weight that its own datum was denied for the solver's sake."""
-        assert self.link is not None
-        line = self.link.line(mean, variance)
-        denied = np.maximum(self.precision / self.noise - self.wiener.weights, 0)
-        sharper = 1 / (1 / variance + denied * line.slope**2)
-        # The share of the way to the datum that this moves the value.
-        value = line.value + (1 - sharper / variance) * (self.data - line.value)
-        moved = self.link.invert(value) - self.link.invert(line.value)
-        return mean + np.clip(moved, -1, 1) + (variance - sharper) / 2, sharper
 
     def simulated_misfit(self) -> float:
         """The mean squared residual, in noise variances, that the model itself would leave."""
@@ -123,7 +116,6 @@ class Learner:
         exposure = instrument.exposure(self.precision)
         unit = 1 / float(np.median(exposure[exposure > 0]))
         self.transfer = spectrum.mean(instrument.transfer)
-        self.whitened = None
         if instrument.operator is None:
             field = self.grid.bridge(self.data, known)
             modes = self.grid.modes(field if self.link is None else self.link.invert(field))
@@ -153,9 +145,8 @@ class Learner:
                 sharp = modes * instrument.transfer
             self.whitened = sharp * wiener.amplitude / (wiener.seen + self.noise * unit)
         if self.link is not None:
-            self.variance = np.zeros(self.grid.padded, self.grid.dtype)
-            self.mean = self.variance if self.whitened is None else wiener.field(self.whitened)
-            self.mean, self.errors = self.link.anchor(self.mean), []
+            guess = wiener.field(self.whitened)
+            self.straightening = Straightening(instrument, self.data, self.link, guess)
             self._rebuild()
 
     def _unpredictable(self) -> float:
@@ -184,11 +175,6 @@ class Learner:
         spectrum.fit(self.periodogram, noise, learn_noise=False, steps=8)
         return noise
 
-    def _has_run_away(self) -> bool:
-        """Point sources behind a blur ask for more than any log-normal field can give."""
-        vague = not np.median(self.variance[self.grid.inside]) < 2
-        return vague or self.wiener.effort >= MOST_ITERATIONS / (2 if self.instrument.mixes else 1)
-
     def _power(self) -> np.ndarray:
         power = self.spectrum.power() + self.lines if self.given is None else self.given.copy()
         # The mean is left almost free.
@@ -199,21 +185,12 @@ class Learner:
     def _rebuild(self) -> None:
         """Make the filter of the present model, and carry the old solutions over to it."""
         old, weights, slope = self.wiener, self.precision / self.noise, None
-        if self.link is not None:
-            self.line = value, _, curvature, slope = self.link.line(self.mean, self.variance)
-            self.target = self.data - self.instrument.view(value - slope * self.mean)
-            if not self.instrument.mixes:
-                # What the straight line leaves out acts as further noise.
-                weights = weights / (1 + weights * (curvature * self.variance) ** 2 / 2)
-            if isinstance(self.link, Exponential):
-                # Bright spots are known so well, in proportion, that the solver would crawl.
-                bright = self.instrument.view(slope) ** 2
-                most = _WIDEST_WEIGHTS * float(np.median((weights * bright)[weights > 0]))
-                weights = np.minimum(weights, most / np.maximum(bright, 1e-12))
+        if self.straightening is not None:
+            self.target, weights, slope = self.straightening.linearise(weights)
         self.wiener = new = Filter(self.instrument, self._power(), weights, slope)
         carry = np.sqrt(new.uniform(new.typical) / old.uniform(new.typical))
-        self.whitened = None if self.whitened is None else self.whitened * carry
-        self.errors = [None if error is None else error * carry for error in self.errors]
+        self.whitened = self.whitened * carry
+        self.errors = [error * carry for error in self.errors]
 
     def _refit(self, pace: float, hold_noise: bool) -> float:
         """Update the spectrum and the noise. Return the size of the move, in nats."""
@@ -275,44 +252,6 @@ class Learner:
             around = ndimage.uniform_filter(np.log(found + 1e-30), 31 if found.ndim == 1 else 5)
             loud &= found > 30 * np.exp(around)
         self.lines = np.where(loud | (self.lines > 0), found * self.wiener.power, 0)
-
-    def _straighten(self, pace: float) -> float:
-        """Move the point about which the link is straightened. Return the move, in nats."""
-        wiener, grid = self.wiener, self.grid
-        assert self.line is not None and self.link is not None
-        mean = wiener.field(self.whitened)
-        fields = [wiener.field(error) for error in self.errors]
-        variance = uncertainty.levelled(grid, uncertainty.rough_variance(wiener), fields)
-        leverage = uncertainty.leverage(wiener, variance, self.errors)
-        leverage *= self.line.slope / self.line.grip
-        step = np.clip(self.link.anchor(mean) - self.mean, -0.7, 0.7)
-        moved = 0.2 * wiener.measured_modes * float(np.mean((step**2 / variance)[grid.inside]))
-        if isinstance(self.link, Quadratic) and self.link.learned:
-            moved += self._bend(self.link, mean, variance, leverage, pace)
-        self.mean = self.mean + 0.8 * pace * step
-        self.variance = self.variance + 0.8 * pace * (variance - self.variance)
-        self.pull = grid.modes(-self.line.curvature * leverage)
-        return moved
-
-    def _bend(
-        self,
-        link: Quadratic,
-        mean: np.ndarray,
-        variance: np.ndarray,
-        leverage: np.ndarray,
-        pace: float,
-    ) -> float:
-        """One scoring step for the strength of the link, along the first-order slope of ln Z."""
-        wiener = self.wiener
-        squared = self.instrument.view(mean**2 + variance)
-        residual = wiener.weights * (self.target - wiener.observe(self.whitened))
-        slope = np.sum(residual * squared, dtype=float) - 2 * np.sum(mean * leverage, dtype=float)
-        absorbed = wiener.solve(wiener.source(squared), _ROUGH_TOLERANCE)
-        left = np.sum(wiener.weights * (squared - wiener.observe(absorbed)) ** 2, dtype=float)
-        information = left + self.grid.dot(absorbed, absorbed)
-        step = float(np.clip(pace * slope / information, -0.1, 0.1))
-        link.strength, old = float(np.clip(link.strength + step, *link.limits)), link.strength
-        return 20 * information * (link.strength - old) ** 2
 
 
 def _is_sparse(known: np.ndarray, shape: tuple[int, ...]) -> bool:

@@ -29,7 +29,7 @@ def robust_sd(values: np.ndarray) -> float:
 def spikes(scaled: np.ndarray, noise: np.ndarray | float = 1.0) -> np.ndarray:
     """Mark the bad values of a grid. `noise` is needed only up to a factor."""
     lone = _lone(scaled, noise)
-    share = np.count_nonzero(lone) / max(np.count_nonzero(np.isfinite(scaled)), 1)
+    share = np.count_nonzero(lone) / (np.count_nonzero(np.isfinite(scaled)) or 1)
     if share > _CROWDED and np.count_nonzero(lone) >= 8:
         for _ in range(4):
             lone |= (more := _crowded(np.where(lone, np.nan, scaled), noise))

@@ -63,7 +63,7 @@ def tilted(data: np.ndarray, weights: np.ndarray, shift: np.ndarray) -> Scaling 
     """Remove a plane, if it holds most of the variance. The blur moves it by `shift` pixels."""
     every = (slice(None, None, int((data.size / 1e5) ** (1 / data.ndim)) + 1),) * data.ndim
     axes = np.ix_(*map(np.arange, data.shape))
-    columns = [np.broadcast_to(axis, data.shape)[every].ravel() for axis in (1, *axes)]
+    columns = [np.broadcast_to(axis, data.shape)[every].ravel() for axis in (np.ones(1), *axes)]
     root = np.sqrt(weights[every].ravel())
     design = np.column_stack(columns) * root[:, None]
     offset, *slopes = np.linalg.lstsq(design, data[every].ravel() * root)[0]

@@ -20,7 +20,12 @@ from planted.fields import detection, outliers, white
 from planted.fields.estimate import Estimate, Problem
 
 _SMOOTHNESS = (1.5, 0.5, 2.5, 4.5)
-_POLYNOMIALS = {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1], 4.5: [1 / 105, 2 / 21, 3 / 7, 1, 1]}
+_POLYNOMIALS: dict[float, list[float]] = {
+    0.5: [1],
+    1.5: [1, 1],
+    2.5: [1 / 3, 1, 1],
+    4.5: [1 / 105, 2 / 21, 3 / 7, 1, 1],
+}
 _BLOCK, _BLOCKS, _PATCH, _NEARBY = 160, 10, 200, 500
 _WAVES = 2000
 

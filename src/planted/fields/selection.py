@@ -96,7 +96,7 @@ class Search:
         error, variance = model.innovations(self.points)
         frequency, line_score = self._loudest(variance, error, self.points)
         band, band_score = self._raised_octave()
-        proposals = []
+        proposals: list[tuple[float, float, tuple[float, ...], Points]] = []
         if line_score > 3:
             coherent = frequency * self.span + 5
             # A faint line shows only in the whole series.

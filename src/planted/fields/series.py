@@ -115,7 +115,7 @@ def _learn(
     for done in range(3 if adaptive or find_outliers else 0):
         smoothed = model.smooth(_without(points, bad))
         now_bad = _outliers(model, points, bad, smoothed) if find_outliers else bad
-        changed = np.count_nonzero(now_bad != bad) > 2e-4 * len(points)
+        changed = bool(np.count_nonzero(now_bad != bad) > 2e-4 * len(points))
         if changed:
             smoothed = model.smooth(_without(points, now_bad))
         bad = now_bad

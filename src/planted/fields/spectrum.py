@@ -86,7 +86,8 @@ class Spectrum:
 
     def power(self) -> np.ndarray:
         """P for each mode."""
-        radial, angular = np.split(self.coefficients.astype(self.grid.dtype), [len(self.knots)])
+        coefficients: np.ndarray = self.coefficients.astype(self.grid.dtype)
+        radial, angular = np.split(coefficients, [len(self.knots)])
         intercepts = radial[:-1] - np.diff(radial) * np.arange(len(radial) - 1, dtype=radial.dtype)
         log_power = intercepts[self._left] + np.diff(radial)[self._left] * self._along
         if angular.size:

@@ -18,6 +18,8 @@ import numpy as np
 from planted.fields.instrument import Instrument
 
 MOST_ITERATIONS = 300
+ROUGH_TOLERANCE = 3e-3
+"""Enough for a solve that only steers the learning."""
 
 
 class Rung(NamedTuple):

@@ -1,4 +1,4 @@
-"""Figures of field theory: the flaw of the MAP filter, and the diagrams of a non-linear response."""
+"""Field theory: the flaw of the MAP filter, and the diagrams of a non-linear response."""
 
 from typing import TYPE_CHECKING
 

@@ -29,7 +29,7 @@ def write_pair(folder: Path, mean: np.ndarray, sd: np.ndarray, origin: dict[str,
 
 
 def write_light_curve(path: Path, table: pd.DataFrame, origin: dict[str, Any]) -> None:
-    """Write the coordinates, MEAN and SD as a FITS table, with the input's units and time system."""
+    """Write the coordinates, MEAN and SD as a FITS table, in the input's units and time system."""
     from astropy.io import fits
 
     units = [*(origin["coordinate_units"] or [None]), origin["unit"], origin["unit"]]
