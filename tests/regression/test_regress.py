@@ -56,7 +56,7 @@ def test_the_sampler_matches_the_exact_posterior_of_near_copies(random, monkeypa
     X = np.repeat(random.normal(size=(30, 3)), 2, axis=1) + 0.05 * random.normal(size=(30, 6))
     y = X[:, 0] + 0.2 * X[:, 3] + 0.5 * random.normal(size=30)
     ladder = np.ones(len(sparsity.imagined_counts(6)) - 1)
-    found, _ = sampling.sample(X, Belief(y, 0.25), None, ladder, np.zeros(6, bool), random)
+    found, *_ = sampling.sample(X, Belief(y, 0.25), None, ladder, np.zeros(6, bool), random)
     exact = enumerated(X, y, 0.5, 1.0, lambda size: gammaln(2 + size) + gammaln(7 - size))
     assert [found.mean, found.variance**0.5, found.inclusion] == approx(np.array(exact), abs=0.04)
 
@@ -93,6 +93,46 @@ def test_copies_of_a_column_share_the_credit(random):
     pair = fit.table[:2]
     assert fit.summary["method"] == "gibbs"
     assert pair["mean"].sum() == approx(2, abs=0.1) and pair["sd"].min() > 0.5
+
+
+def test_a_quantity_given_in_two_units_has_its_joint_effect_reported(random):
+    heat, other = random.normal(size=(2, 200))
+    table = pd.DataFrame({"celsius": heat, "fahrenheit": 32 + 1.8 * heat, "other": other})
+    y = 2 * heat + other + random.normal(size=200)
+    fit, alone = regress(table, y), regress(table.drop(columns="fahrenheit"), y).table.iloc[0]
+    (group,) = fit.summary["joint_effects"]
+    unit = 1 if group["features"][0] == "celsius" else 1.8
+    assert sorted(group["features"]) == ["celsius", "fahrenheit"] and "too alike" in repr(fit)
+    assert group["mean"] * unit == approx(alone["mean"], abs=alone["sd"] / 3)
+    assert group["sd"] * unit == approx(alone["sd"], rel=0.15)
+
+
+def test_scattered_gaps_leave_correlated_coefficients_unbiased(random):
+    truth, scores = np.array([2, 0, 0, 1, 0, 0, -1, 0]), []
+    for _ in range(40):
+        X = random.normal(size=(300, 8)) + random.normal(size=(300, 1))
+        y = X @ truth + random.normal(size=300)
+        X[random.random(X.shape) < 0.2] = np.nan
+        fit = regress(X, y)
+        scores.append((fit.table["mean"] - truth) / fit.table["sd"])
+        assert fit.summary["rows"] == 300
+    assert np.abs(np.mean(scores, axis=0)).max() < 0.5 and np.mean(np.abs(scores) < 1.96) > 0.92
+
+
+def test_a_wide_table_with_a_gap_in_every_row_is_fitted(random):
+    X = random.normal(size=(120, 600))
+    y = 3 * X[:, 550] + random.normal(size=120)
+    X[random.random(X.shape) < 0.02], X[10:, 0] = np.nan, np.nan
+    fit = regress(X, y)
+    assert fit.table.query("inclusion > 0.9")["feature"].tolist() == ["x550"]
+    assert "mostly empty: 'x0'" in repr(fit)
+
+
+def test_a_slip_in_y_is_named(random):
+    X, y, _ = plant(random, 100, 5, 1, 0.5)
+    assert not regress(X, y).summary["notes"]
+    y[17] = 999
+    assert "Check row '17'." in repr(regress(X, y))
 
 
 def test_intervals_cover_and_pure_noise_finds_nothing(random):
@@ -151,6 +191,10 @@ def test_text_gaps_and_constants_are_handled_and_reported(random):
     assert fit.summary["rows"] == 88 and len(fit.summary["notes"]) == 3
     assert fit.predict(table[6:]) == approx(y[6:].to_numpy(), abs=0.05)
     assert not regress(table, np.full(90, 0.1)).summary["found"]
+    assert ", against a" in repr(fit)
+    for wrong, cause in ({"site": "c"}, "not fitted with 'c'"), ({"dose": "high"}, "has text"):
+        with pytest.raises(PlantedError, match=cause):
+            fit.predict(table.assign(**wrong))
 
 
 @pytest.mark.parametrize(
@@ -164,6 +208,9 @@ def test_text_gaps_and_constants_are_handled_and_reported(random):
         (np.eye(4) * 1j, [1, 2, 3, 4], "real numbers"),
         (np.eye(4), np.eye(4), "one column"),
         (pd.DataFrame({"a": [*"123456", "7x"]}), range(7), "'7x' in row 6"),
+        (pd.DataFrame(np.eye(4)), pd.Series(range(4))[::-1], "different orders"),
+        (pd.DataFrame(np.eye(4) * 1j), range(4), "complex"),
+        (np.full((4, 2), np.nan), range(4), "mostly empty"),
         (np.broadcast_to(0.0, (10**6, 10**6)), [1], "cells"),
     ],
 )

@@ -38,7 +38,8 @@ class VAMPRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the coefficients, their sparsity and the noise."""
-        return self._fit(*validate_data(self, X, y, y_numeric=True, ensure_min_samples=3), "linear")
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
+        return self._fit(X, y, "linear")
 
     def predict(self, X: Any) -> np.ndarray:
         """The expected y."""

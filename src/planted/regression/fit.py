@@ -7,7 +7,7 @@ import pandas as pd
 
 from planted.core.errors import PlantedError
 from planted.core.randomness import Seed, generator
-from planted.regression import inputs
+from planted.regression import copies, inputs
 from planted.regression.result import Regression
 from planted.regression.strategy import infer
 from planted.replica.channels import Abs, Channel, Linear, Probit, ReLU, check_channel
@@ -33,7 +33,8 @@ def regress(
     X : DataFrame or array, shape (rows, columns)
         In any units. A text column becomes one indicator for each level but the commonest.
     y : array, shape (rows,)
-        Numbers, or two labels. Rows with an empty cell in X or y are left out.
+        Numbers, or two labels. Rows with an empty cell are left out; if that would be most of
+        them, the empty cells of X are predicted from the rest of their rows.
     prior : planted.replica.Prior, optional
         The law of each coefficient, in your units. By default its sparsity and size are learned.
     channel : str or planted.replica.Channel, optional
@@ -66,11 +67,15 @@ def regress(
     mean[varies] = state.posterior.mean / scales
     variance[varies] = state.posterior.variance / scales**2
     inclusion[varies] = state.posterior.inclusion
-    notes = list(data.notes)
+    notes, names, groups = list(data.notes), data.columns["feature"].to_numpy(), []
     if not varies.all():
-        notes.append(f"{np.sum(~varies):,} columns are constant, and were given no effect.")
+        notes.append(f"Constant, and so given no effect: {inputs.listed(names[~varies])}.")
+    if inference.draws is not None:
+        groups = copies.joint_effects(design, inference.draws, names[varies], scales)
     constant = state.intercept - centres @ mean
-    linear = link is None or isinstance(link, Linear)
+    fitted, linear = constant + data.X @ mean, link is None or isinstance(link, Linear)
+    if linear:
+        notes += _strays(response - fitted, data.index)
     summary = {
         "found": p_value <= 0.05,
         "p_value": p_value,
@@ -78,6 +83,7 @@ def regress(
         "intercept": constant,
         "noise": np.sqrt(state.rows.variance) if linear else None,
         "density": inclusion.mean(),
+        "joint_effects": groups,
         "channel": type(link or Linear()).__name__.lower(),
         "classes": classes,
         "rows": len(design),
@@ -93,8 +99,20 @@ def regress(
         settings={"prior": prior, "channel": channel, "intercept": intercept},
         columns=data.columns.assign(spread=data.X.std(axis=0)),
         observed=response,
-        fitted=constant + data.X @ mean,
+        fitted=fitted,
     )
+
+
+def _strays(residuals: np.ndarray, index: pd.Index) -> list[str]:
+    """A note on a few rows that carry most of the misfit, as a slip or a code like 999 does."""
+    misses = np.abs(residuals - np.median(residuals))
+    far = np.flatnonzero(misses > 10 * np.quantile(misses, 0.8))
+    if np.sum(misses[far] ** 2) <= np.sum(misses**2) / 2:
+        return []
+    return [
+        f"Most of the noise comes from {inputs.counted(len(far), 'row')} far from the fit, which "
+        f"can hide real effects. Check row {inputs.listed(index[far[np.argsort(-misses[far])]])}."
+    ]
 
 
 def _response(y: np.ndarray, channel: Any) -> tuple[np.ndarray, Channel | None, list[Any] | None]:

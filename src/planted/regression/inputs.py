@@ -1,5 +1,6 @@
 """Turn a user's table and response into clean arrays, and record what that took."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.regression import gaps
 
 MAX_CELLS = 500_000_000
 MAX_LEVELS = 50
@@ -15,39 +17,64 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class Data:
-    """Complete rows of numbers.
+    """Rows of numbers, with no gaps.
 
     `columns` has a row for each column of `X`: its ``feature`` name, the ``source`` column of the
-    user's table and, for an indicator, the ``level`` of that column. `y` may still be text.
+    user's table and, for an indicator, its ``level`` and the ``reference`` level that it is
+    compared with. `y` may still be text. `index` holds the user's label of each row.
     """
 
     X: np.ndarray
     y: np.ndarray
+    index: pd.Index
     columns: pd.DataFrame
     notes: list[str]
 
 
 def prepare(X: Any, y: Any, fewest_rows: int) -> Data:
-    """Expand text columns to indicators, and leave out incomplete rows."""
+    """Expand text columns to indicators, and deal with empty cells."""
     table, response = as_table(X), _as_response(y)
     if len(response) != len(table):
         raise PlantedError(f"X has {len(table):,} rows but y has {len(response):,}. Match them.")
+    if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series):
+        _refuse_shuffled(table.index, response.index)
+    usable = response.notna().to_numpy()
+    if usable.sum() < fewest_rows:
+        raise _too_few(usable.sum(), fewest_rows)
+    if not usable.all():
+        table, response = table[usable], response[usable]
     columns, notes = _plan(table)
     matrix = encode(table, columns)
-    complete = ~np.isnan(matrix).any(axis=1) & response.notna().to_numpy()
-    if not complete.all():
-        notes.append(f"{np.sum(~complete):,} rows with an empty cell were left out.")
-        matrix, response = matrix[complete], response[complete]
-    if len(matrix) < fewest_rows:
-        raise PlantedError(
-            f"There are {len(matrix)} complete rows (n_samples={len(matrix)}), and this needs "
-            f"{fewest_rows}. Add rows, or leave out columns with many empty cells."
+    for array in (matrix, response.to_numpy(float)) if _is_number(response) else (matrix,):
+        if max(np.nanmax(array), -np.nanmin(array)) > _LARGEST:
+            raise PlantedError("The data holds infinite or enormous values. Empty those cells.")
+    empty = np.isnan(matrix)
+    if not gaps.can_leave_out(empty):
+        matrix = gaps.fill(matrix)
+        notes.append(
+            f"Most rows have an empty cell, so those cells ({100 * empty.mean():.2g}% of all) "
+            "were predicted from the rest of their rows. What that misses counts as noise."
         )
+    elif empty.any():
+        complete = ~empty.any(axis=1)
+        table, matrix, response = table[complete], matrix[complete], response[complete]
+    if len(matrix) < fewest_rows:
+        raise _too_few(len(matrix), fewest_rows)
+    if len(matrix) < len(usable):
+        notes.append(f"Left out {counted(len(usable) - len(matrix), 'row')} with an empty cell.")
     values = response.to_numpy(float if _is_number(response) else str)
-    numeric = (matrix, values) if _is_number(response) else (matrix,)
-    if any(max(array.max(), -array.min()) > _LARGEST for array in numeric):
-        raise PlantedError("The data holds infinite or enormous values. Empty those cells.")
-    return Data(matrix, values, columns, notes)
+    return Data(matrix, values, table.index, columns, notes)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(names: Any) -> str:
+    """The first few names, in quotes."""
+    more = f" and {len(names) - 4:,} more" if len(names) > 4 else ""
+    return ", ".join(repr(str(name)) for name in list(names)[:4]) + more
 
 
 def as_table(X: Any) -> pd.DataFrame:
@@ -56,7 +83,8 @@ def as_table(X: Any) -> pd.DataFrame:
         if np.prod(getattr(X, "shape", 0), dtype=float) > MAX_CELLS:
             raise PlantedError(f"X has over {MAX_CELLS:,} cells. Use fewer rows or columns.")
         try:
-            array = np.asarray(X.toarray() if hasattr(X, "toarray") else X, dtype=_real(X))
+            dense = X.toarray() if hasattr(X, "toarray") else X
+            array: np.ndarray = np.asarray(dense, dtype=_real(X))
         except (TypeError, ValueError) as error:
             raise PlantedError("X must be a DataFrame or a matrix of real numbers.") from error
         if array.ndim not in (1, 2):
@@ -75,39 +103,68 @@ def encode(table: pd.DataFrame, columns: pd.DataFrame) -> np.ndarray:
     if len(table) * len(columns) > MAX_CELLS:
         raise PlantedError(f"X has over {MAX_CELLS:,} cells. Use fewer rows or columns.")
     plain = columns["level"].isna().to_numpy()
-    numbers = table[columns["source"][plain]].to_numpy(float, na_value=np.nan)
+    try:
+        numbers = table[columns["source"][plain]].to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise PlantedError(f"X has text where numbers were fitted ({error}). Mend it.") from error
     if plain.all():
         return numbers
     matrix = np.empty((len(table), len(columns)))
     matrix[:, plain] = numbers
-    for source, levels in columns[~plain].groupby("source")["level"]:
+    for (source, reference), levels in columns[~plain].groupby(["source", "reference"])["level"]:
         cells = _text(table[source])
+        unknown = cells[cells.notna() & ~cells.isin([reference, *levels])].unique()
+        if len(unknown):
+            raise PlantedError(f"{source!r} was not fitted with {listed(unknown)}. Mend or refit.")
         for position, level in levels.items():
             matrix[:, position] = (cells == level).astype(float).mask(cells.isna())
     return matrix
 
 
 def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    rows: list[tuple[str, str, str | None]] = []
-    notes = []
-    for name, dtype in table.dtypes.items():
-        if dtype.kind in "biuf":
-            rows.append((name, name, None))
-            continue
-        cells = _text(table[name])
-        if not isinstance(dtype, pd.CategoricalDtype):
-            _refuse_typos(f"Column {name!r}", cells)
-        counts = cells.value_counts().sort_index()
-        if not 1 < len(counts) <= min(MAX_LEVELS, len(table) / 2):
-            notes.append(
-                f"{name!r} was left out: it is text with {len(counts):,} different values."
-            )
-            continue
-        # Each level is compared with the commonest.
-        rows += [(f"{name}={level}", name, level) for level in counts.index.drop(counts.idxmax())]
+    rows: list[tuple[str, str, str | None, str | None]] = []
+    left_out = defaultdict(list)
+    for (name, dtype), filled in zip(table.dtypes.items(), table.count(), strict=True):
+        if dtype.kind == "c":
+            raise PlantedError(f"Column {name!r} is complex. Split it into two real columns.")
+        cells = None if dtype.kind in "biuf" else _text(table[name])
+        if (filled if cells is None else cells.count()) < len(table) / 2:
+            left_out["mostly empty"].append(name)
+        elif cells is None:
+            rows.append((name, name, None, None))
+        else:
+            if not isinstance(dtype, pd.CategoricalDtype):
+                _refuse_typos(f"Column {name!r}", cells)
+            counts = cells.value_counts().sort_index()
+            if len(counts) == 1:
+                left_out["the same in every row"].append(name)
+            elif len(counts) > min(MAX_LEVELS, len(table) / 2):
+                left_out["neither numbers nor a few categories"].append(name)
+            else:
+                usual = counts.idxmax()
+                rows += [(f"{name}={x}", name, x, usual) for x in counts.index.drop(usual)]
+    notes = [f"Left out as {why}: {listed(names)}." for why, names in left_out.items()]
     if not rows:
-        raise PlantedError("X has no column of numbers or categories. Check the table.")
-    return pd.DataFrame(rows, columns=["feature", "source", "level"], dtype="str"), notes
+        cause = ["X has no column of numbers or categories.", *notes, "Check the table."]
+        raise PlantedError(" ".join(cause))
+    names = ["feature", "source", "level", "reference"]
+    return pd.DataFrame(rows, columns=names, dtype="str"), notes
+
+
+def _too_few(count: int, fewest: int) -> PlantedError:
+    return PlantedError(
+        f"There are too few complete rows (n_samples={count}), and this needs {fewest}. "
+        "Add rows, or leave out columns with many empty cells."
+    )
+
+
+def _refuse_shuffled(rows: pd.Index, others: pd.Index) -> None:
+    """Pairing by position and pairing by label would differ, and either could be meant."""
+    if not rows.equals(others) and rows.isin(others).all():
+        raise PlantedError(
+            "X and y have the same index in different orders. "
+            "Pass y.loc[X.index] to pair rows by label, or y.to_numpy() by position."
+        )
 
 
 def _as_response(y: Any) -> pd.Series:

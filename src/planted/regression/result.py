@@ -32,7 +32,8 @@ class Regression(Result):
     observed, fitted : array, shape (rows,)
         y, with labels as ±1, and the linear predictor, for the rows that were used.
     columns : DataFrame
-        The ``source`` column of each feature, the ``level`` of an indicator, and its ``spread``.
+        The ``source`` column of each feature, its ``spread`` and, for an indicator, its ``level``
+        and the ``reference`` level that it is compared with.
     """
 
     kind = "regression.Regression"
@@ -58,15 +59,35 @@ class Regression(Result):
         strength = self.table["mean"].abs() / self.table["sd"]
         return self.table.loc[strength.fillna(0).sort_values(ascending=False).index[:_SHOWN]]
 
+    def _effects(self) -> list[str]:
+        groups = self.summary["joint_effects"]
+        shared = [name for group in groups for name in group["features"]]
+        likely = (self.table["inclusion"] > 0.9) & ~self.table["feature"].isin(shared)
+        lines = []
+        if likely.any():
+            count = inputs.counted(int(likely.sum()), "column")
+            lines.append(f"There is an effect, with probability over 0.9, in {count}:")
+        elif not groups:
+            lines.append("No single column has an effect with probability over 0.9.")
+        rows = self._strongest().join(self.columns["reference"])
+        for row in rows[likely[rows.index]].head(5).itertuples():
+            against = "" if pd.isna(row.reference) else f", against {row.reference}"
+            lines.append(f"  {row.feature}: {row.mean:.4g} ± {row.sd:.2g}{against}")
+        for group in groups[:5]:
+            lines.append(
+                f"{inputs.listed(group['features'])} are too alike to tell apart. Their joint "
+                f"effect is {group['mean']:.4g} ± {group['sd']:.2g} for each unit of the first."
+            )
+        return lines
+
     def describe(self) -> list[str]:
         summary = self.summary
-        size = f"{summary['rows']:,} rows and {len(self.table):,} columns"
+        size = f"{summary['rows']:,} rows and {inputs.counted(len(self.table), 'column')}"
         if summary["found"]:
-            likely = int(np.sum(self.table["inclusion"] > 0.9))
-            lines = [f"Found a relation in {size} (p = {summary['p_value']:.2g})."]
-            lines.append(f"{likely:,} of the columns have an effect with probability over 0.9.")
-            for row in self._strongest().head(min(max(likely, 1), 5)).itertuples():
-                lines.append(f"  {row.feature}: {row.mean:.4g} ± {row.sd:.2g}")
+            lines = [
+                f"Found a relation in {size} (p = {summary['p_value']:.2g}).",
+                *self._effects(),
+            ]
         else:
             lines = [f"Nothing found in {size} (p = {summary['p_value']:.2g})."]
         detail = f"Intercept {summary['intercept']:.4g}"

@@ -116,8 +116,8 @@ def sample(
     ladder: np.ndarray,
     inside: np.ndarray,
     random: np.random.Generator,
-) -> tuple[Posterior, float]:
-    """The posterior under a spike and the slab variances in `ladder`, and the noise's variance.
+) -> tuple[Posterior, float, np.ndarray]:
+    """The posterior under a spike and `ladder`'s slab variances, the noise's variance, and draws.
 
     `rows` holds y with one variance, which is sampled too if `noise` is given. `inside` marks the
     columns to start from.
@@ -125,16 +125,18 @@ def sample(
     cost = X.size * (inside.sum() + 20)
     sweeps = int(np.clip(_OPERATIONS / cost, *_SWEEPS))
     chain = _chain(X, rows, noise, ladder, inside, random)
-    means, variances, inclusion, noises = [], 0.0, 0.0, []
+    means, variances, inclusion, noises, draws = [], 0.0, 0.0, [], []
     for sweep in progress.steps(range(-sweeps // 4, sweeps), "Sampling"):
-        posterior, variance = next(chain)
+        posterior, variance, drawn = next(chain)
         if sweep >= 0:
             means.append(posterior.mean)
             noises.append(variance)
+            draws.append(drawn)
             variances += posterior.variance / sweeps
             inclusion += posterior.inclusion / sweeps
     total = np.var(means, axis=0) + variances
-    return Posterior(np.mean(means, axis=0), total, np.minimum(inclusion, 1), 0), np.mean(noises)
+    posterior = Posterior(np.mean(means, axis=0), total, np.minimum(inclusion, 1), 0)
+    return posterior, float(np.mean(noises)), np.array(draws)
 
 
 def _chain(
@@ -144,8 +146,8 @@ def _chain(
     ladder: np.ndarray,
     inside: np.ndarray,
     random: np.random.Generator,
-) -> Iterator[tuple[Posterior, float]]:
-    """Each sweep's posterior of every coefficient given the other columns' states."""
+) -> Iterator[tuple[Posterior, float, np.ndarray]]:
+    """Each sweep's posterior of every coefficient given the other columns' states, and a draw."""
     y, variance = rows
     design, width = _Design(X, y), X.shape[1]
     slabs, rungs = np.full(width, ladder[-1]), np.zeros(width, dtype=int)
@@ -163,5 +165,7 @@ def _chain(
         slabs = ladder[rungs]
         hurdles = random.logistic(size=width) + np.log(weights[0] / weights[1:].sum())
         cavities = _Cavities(_Active(design, variance, slabs, inside))
-        yield mix(weights[:, None], 0, np.r_[0, ladder], cavities.beliefs())[0], variance
+        draw = np.zeros(width)
+        draw[inside] = drawn
+        yield mix(weights[:, None], 0, np.r_[0, ladder], cavities.beliefs())[0], variance, draw
         inside = cavities.sweep(hurdles)

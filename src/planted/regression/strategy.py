@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from planted.regression import detection, sampling
+from planted.regression import copies, detection, sampling
 from planted.regression.gaussian import Belief, Separate, Shared
 from planted.regression.messages import Observations, Residuals, State, iterate
 from planted.regression.sparsity import Given, ManySlabs, OneSlab, ladder
@@ -22,16 +22,16 @@ from planted.replica.priors import Prior
 
 _FEW_COLUMNS = 200
 _FEW_EFFECTS = 30
-_NEAR_COPY = 0.85
 
 
 @dataclass(frozen=True)
 class Inference:
-    """The final state, the method that reached it, and the test of any relation."""
+    """The final state, the method that reached it, the test of any relation, and any draws."""
 
     state: State
     method: str
     p_value: float
+    draws: np.ndarray | None
 
 
 def infer(
@@ -44,13 +44,14 @@ def infer(
 ) -> Inference:
     """Fit standardised columns. No `link` means Gaussian noise to be learned."""
     problem = _Problem(X, y, link, intercept, prior)
-    p_value = 1.0
+    p_value, draws = 1.0, None
     if np.ptp(y):
         p_value = detection.p_value(X, y, (problem.shared.values, problem.shared.basis), random)
     if X.shape[1] <= _FEW_COLUMNS:
         state, method = problem.propagate(), "ep"
         # With fewer rows than columns, it reports about half of the true variance.
-        trusted = state.converged and len(X) > X.shape[1] and not _has_near_copies(problem.X)
+        tall = len(X) > X.shape[1]
+        trusted = state.converged and tall and not copies.has_near_copies(problem.X)
     else:
         state, method = problem.vamp(p_value <= 0.05), "vamp"
         ridge = state.rows.variance / state.prior.variance
@@ -59,8 +60,9 @@ def infer(
             state, method = problem.propagate(), "ep"
     if not (trusted or prior):
         with _one_thread():
-            state, method = problem.sample(state, random), "gibbs"
-    return Inference(replace(state, intercept=state.intercept + problem.offset), method, p_value)
+            (state, draws), method = problem.sample(state, random), "gibbs"
+    state = replace(state, intercept=state.intercept + problem.offset)
+    return Inference(state, method, p_value, draws)
 
 
 class _Problem:
@@ -89,7 +91,7 @@ class _Problem:
             self.start = Belief(np.full(width, prior.mean), prior.variance)
         if link is None or gaussian:
             if count > width + 1:  # The triangular factor holds all that a Gaussian fit needs.
-                both = np.linalg.qr(np.c_[X, y], mode="r")
+                both = _triangle(np.c_[X, y])
                 X, y = both[:, :-1], both[:, -1]
             self.channel = Residuals(y, count - intercept, link.noise**2 if link else None)
         else:
@@ -118,7 +120,7 @@ class _Problem:
         with _one_thread():
             return iterate(linear, sparsity, self.channel, self.start, self.channel.start)
 
-    def sample(self, state: State, random: np.random.Generator) -> State:
+    def sample(self, state: State, random: np.random.Generator) -> tuple[State, np.ndarray]:
         """Sample the coefficients. A non-Gaussian channel keeps its rows' Gaussian stand-ins."""
         X, rows = self.X, state.rows
         loose = Belief(self.start.mean, min(100 * self.unit, self.cap))
@@ -127,17 +129,16 @@ class _Problem:
         inside = state.posterior.inclusion > 0.5
         if isinstance(self.channel, Residuals):
             noise = self.channel if self.channel.learned else None
-            posterior, variance = sampling.sample(X, rows, noise, slabs, inside, random)
-            return replace(
-                state, posterior=posterior, rows=Belief(rows.mean, variance), converged=True
-            )
+            posterior, variance, draws = sampling.sample(X, rows, noise, slabs, inside, random)
+            rows = Belief(rows.mean, variance)
+            return replace(state, posterior=posterior, rows=rows, converged=True), draws
         both, weights = np.c_[X, rows.mean], 1 / rows.variance
         centre = weights @ both / weights.sum() * self.intercept
-        both = np.linalg.qr((both - centre) * np.sqrt(weights)[:, None], mode="r")
+        both = _triangle((both - centre) * np.sqrt(weights)[:, None])
         white = Belief(both[:, -1], 1.0)
-        posterior, _ = sampling.sample(both[:, :-1], white, None, slabs, inside, random)
+        posterior, _, draws = sampling.sample(both[:, :-1], white, None, slabs, inside, random)
         constant = centre[-1] - centre[:-1] @ posterior.mean
-        return replace(state, posterior=posterior, intercept=constant, converged=True)
+        return replace(state, posterior=posterior, intercept=constant, converged=True), draws
 
 
 _pools = cache(ThreadpoolController)
@@ -148,7 +149,5 @@ def _one_thread() -> AbstractContextManager[object]:
     return _pools().limit(limits=1, user_api="blas")
 
 
-def _has_near_copies(X: np.ndarray) -> bool:
-    gram = X.T @ X
-    sizes = np.sqrt(gram.diagonal())
-    return bool(np.any(np.abs(np.triu(gram, 1)) > _NEAR_COPY * np.outer(sizes, sizes)))
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
