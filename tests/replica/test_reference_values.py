@@ -23,7 +23,7 @@ def test_gardner_capacity():
     assert replica.capacity(0.5) == approx(0.961205052802, abs=1e-9)
     assert replica.capacity(0.5).stable and not replica.capacity(-0.5).stable
     binary = replica.capacity(weights="binary")
-    assert [binary, binary.overlap, binary.conjugate] == approx(
+    assert [binary, binary.overlap, binary.conjugate_overlap] == approx(
         [0.8330786, 0.56394908, 2.5763513], abs=1e-6
     )
     assert binary.stable

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -91,7 +92,15 @@ def thresholds(prior: Prior, channel: Channel) -> None:
     if np.isnan(found.information):
         progress.say("There is no jump: the error falls smoothly, and nothing is hard.")
         return
-    progress.say("\n".join(f"{name}: alpha = {value:.6g}" for name, value in vars(found).items()))
+    meanings = {
+        "information": "the best estimator's error drops",
+        "algorithmic": "message passing's error drops",
+        "spinodal": "a solver started at the truth stays there",
+        "weak": "message passing beats the prior",
+    }
+    for name, value in vars(found).items():
+        if value or name == "information":
+            progress.say(f"{name}: alpha = {value:.6g}; beyond it, {meanings[name]}")
 
 
 @app.command
@@ -107,10 +116,8 @@ def solve(
     overwrite: Overwrite = False,
 ) -> None:
     """The errors of message passing and of the best estimator, in a linear model."""
-    verb, layers = (
-        (replica.multilayer, {"widths": _values(widths)}) if widths else (replica.solve, {})
-    )
-    _show(lambda: verb(*_pair(prior, channel), alpha=_values(alpha), **layers), output, overwrite)
+    verb = partial(replica.multilayer, widths=_values(widths)) if widths else replica.solve
+    _show(lambda: verb(*_pair(prior, channel), alpha=_values(alpha)), output, overwrite)
 
 
 @app.command

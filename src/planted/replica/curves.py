@@ -92,7 +92,7 @@ class Curve(Result):
             axes.set_xscale("log")
         axes.margins(x=0)
         axes.set_xlabel(str(x.name))
-        axes.legend(fontsize="small")
+        axes.legend(fontsize="small", frameon=True)
 
     def sections(self) -> list[Section]:
         rows = self.table.iloc[:: -(-len(self.table) // 25)]

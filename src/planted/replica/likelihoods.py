@@ -66,7 +66,7 @@ class Likelihood(Channel):
         for count in (256, 512, 1024, 2048, 4096):
             y, measure = self._given, np.ones(len(self._given))
             if not self._discrete:
-                edges = np.linspace(*self._given, count + 1)
+                edges = np.linspace(self._given[0], self._given[1], count + 1)
                 y, measure = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
             totals = evaluate("The likelihood", self.likelihood, y, sd * z[:, None]) @ measure
             if weights @ np.abs(totals - 1) < 2e-3:

@@ -18,14 +18,14 @@ class Capacity(float):
 
     Attributes
     ----------
-    overlap, conjugate : float
+    overlap, conjugate_overlap : float
         q between two solutions at capacity, and its conjugate.
     stable : bool
         If false, replica symmetry is broken and the number is only an upper bound.
     """
 
     overlap: float = 1.0
-    conjugate: float = np.inf
+    conjugate_overlap: float = np.inf
     stable: bool = True
 
     def __repr__(self) -> str:
@@ -56,7 +56,7 @@ def capacity(margin: float = 0.0, weights: str = "spherical") -> Capacity:
     conjugate = brentq(lambda value: _binary_storage(value, margin)[0], 1e-9, 40, xtol=1e-12)
     _, alpha, overlap, instability = _binary_storage(conjugate, margin)
     result = Capacity(alpha)
-    result.overlap, result.conjugate, result.stable = overlap, conjugate, instability < 1
+    result.overlap, result.conjugate_overlap, result.stable = overlap, conjugate, instability < 1
     return result
 
 

@@ -102,7 +102,7 @@ class Mixture(Prior):
         # The error within each part, plus that of confusing each pair. All terms are positive,
         # so a tiny error keeps its digits, as it would not in E x² - overlap.
         noise = 1 / np.maximum(snr, 1e-100)[..., None]
-        total = sum(s * part.mmse(snr) for s, part in zip(self.shares, self.parts, strict=True))
+        total = np.tensordot(self.shares, [part.mmse(snr) for part in self.parts], 1)
         for first, second in itertools.combinations(range(len(self.parts)), 2):
             total = total + self._confusion(first, second, noise)
         return total
@@ -202,8 +202,8 @@ class Density(Prior):
 
     def _nodes(self, low: float, high: float, scale: float, count: int) -> np.ndarray:
         """Points that are even near the median and spread out in the tails."""
-        ends = np.arcsinh((np.array([low, high]) - self._centre) / scale)
-        return self._centre + scale * np.sinh(np.linspace(*ends, count))
+        first, last = np.arcsinh((np.array([low, high]) - self._centre) / scale)
+        return self._centre + scale * np.sinh(np.linspace(first, last, count))
 
     def mmse(self, snr: ArrayLike) -> np.ndarray:
         return np.vectorize(self._mmse, otypes=[float])(1 / np.maximum(snr, 1e-100))
@@ -228,7 +228,8 @@ def _survey(density: Callable[[np.ndarray], ArrayLike], support: tuple[float, fl
     ends = numbers("support", np.clip(support, -_FAR, _FAR))
     if ends.shape != (2,) or ends[0] >= ends[1]:
         raise PlantedError(f"support must be a pair (low, high), not {support!r}.")
-    edges = 1e-4 * np.sinh(np.linspace(*np.arcsinh(ends / 1e-4), 2**16 + 1))
+    first, last = np.arcsinh(ends / 1e-4)
+    edges = 1e-4 * np.sinh(np.linspace(first, last, 2**16 + 1))
     x = (edges[1:] + edges[:-1]) / 2
     mass = evaluate("The density", density, x) * np.diff(edges)
     if not mass.any() or mass.max() > 0.02 * mass.sum():

@@ -71,9 +71,12 @@ class Continuation(Result):
         right.plot(n[1:], self.table["estimate"][1:], "o-", label="continued")
         if self.sampled is not None:
             left.plot(n, self.table["sampled_log_moment"] / n, "x", color="C1", label="sampled")
-            right.axhline(self.sampled, color="C1", label="sampled")
+            error = self.sampled_error or 0
+            right.axhline(self.sampled, color="C1", label="sampled, ± 1 standard error")
+            right.axhspan(self.sampled - error, self.sampled + error, color="C1", alpha=0.15, lw=0)
         left.set(xlabel="replicas n", ylabel="ln E Zⁿ / n")
         right.set(xlabel="moments used", ylabel="E ln Z", xticks=n[1:])
+        right.ticklabel_format(axis="y", useOffset=False)
         left.legend()
         right.legend()
 
