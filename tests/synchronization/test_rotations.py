@@ -178,6 +178,37 @@ def test_exact_poses_come_back(group, nodes):
     np.testing.assert_allclose(result.table[axes], (points - points[0]) @ truth[0], atol=1e-7)
 
 
+def walk(points, closures, random):
+    """Odometry along points of the complex plane, and the closures, with noise."""
+    headings, steps = np.angle(np.gradient(points)), np.arange(len(points) - 1)
+    i, j = np.vstack([np.column_stack([steps, steps + 1]), closures]).T
+    x, y, angle = random.normal(0, [0.02, 0.02, 0.01], (len(i), 3)).T
+    moves = (points[j] - points[i]) * np.exp(-1j * headings[i])
+    angle += np.angle(np.exp(1j * (headings[j] - headings[i])))
+    columns = {"source": i, "target": j, "angle": angle, "x": x + moves.real, "y": y + moves.imag}
+    return pd.DataFrame(columns)
+
+
+def test_a_false_closure_with_the_right_heading_does_not_fold_the_map():
+    random, starts = np.random.default_rng(10), np.arange(0, 400, 2)
+    points = 20 * np.exp(2j * np.pi * np.arange(600) / 200)
+    false = [[10, 310], [55, 470], [130, 590]]
+    table = walk(points, np.vstack([np.column_stack([starts, starts + 200]), false]), random)
+    table.loc[len(table) - 3 :, ["x", "y"]] = 0.0
+    result = synchronize(table)
+    assert result.wrong[["source", "target"]].to_numpy().tolist() == false
+    gaps = np.abs(np.diff(points[false]).ravel())
+    np.testing.assert_allclose(result.wrong["distance"], gaps, atol=1)
+    found = result.table[["x", "y"]].to_numpy() @ [1, 1j]
+    np.testing.assert_allclose(abs(found), abs(points - points[0]), atol=1)
+
+
+def test_the_only_closure_of_a_long_loop_is_kept_in_spite_of_drift():
+    points, starts = 300 * np.exp(2j * np.pi * np.arange(2000) / 2000), np.arange(1998)
+    closures = np.vstack([np.column_stack([starts, starts + 2]), [[1999, 0]]])
+    assert synchronize(walk(points, closures, np.random.default_rng(11))).wrong.empty
+
+
 @pytest.mark.parametrize(
     ("name", "low", "high"),
     # A spectral relaxation and its rounding, computed apart from this package, enclose the optimum.

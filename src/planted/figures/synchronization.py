@@ -128,6 +128,7 @@ def _wrong_rotations(quick: bool, figure: "Figure") -> None:
         errors = []
         for table, truth, _ in (draw(wrong=share) for share in shares):
             result = sync.synchronize(table, robust=robust)
+            assert isinstance(result, sync.Rotations)
             misses = sync.angle_errors(result.rotations, truth[result.table["node"]])
             errors.append(np.degrees(np.median(misses)))
         axes.plot(100 * shares, errors, "o-", label=label)

@@ -18,6 +18,8 @@ from planted.synchronization.laplacian import Laplacian
 Array = np.ndarray
 Shape = tuple[int, ...]
 """A tuple of length d, so that the compiler unrolls the loops over a row."""
+Node = np.uint32
+"""Unsigned, so that indexing need not check for a count from the end."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def _times(left: Array, right: Array, out: Array) -> None:
 
 @inlined
 def _miss(
-    shape: Shape, rotations: Array, edge: int, rows: Array, i: int, j: int, row: int, b: int
+    shape: Shape, rotations: Array, edge: int, rows: Array, i: Node, j: Node, row: int, b: int
 ) -> float:
     """One entry of Xⱼ − Xᵢ Rᵢⱼ; zero beyond the dimensions."""
     if b >= len(shape):
@@ -180,7 +182,7 @@ def _misfits(shape: Shape, sources: Array, targets: Array, rotations: Array, row
     misfits = np.empty(len(sources))
     for edge in range(len(sources)):
         _ask_ahead(sources, targets, edge, rows)
-        i, j, total = np.uint32(sources[edge]), np.uint32(targets[edge]), 0.0
+        i, j, total = Node(sources[edge]), Node(targets[edge]), 0.0
         for row in range(rows.shape[1]):
             for b in range(len(shape)):
                 total += _miss(shape, rotations, edge, rows, i, j, row, b) ** 2
@@ -202,7 +204,7 @@ def _add_product(
     for edge in range(len(sources)):
         _ask_ahead(sources, targets, edge, rows)
         _ask_ahead(sources, targets, edge, out)
-        i, j, weight = np.uint32(sources[edge]), np.uint32(targets[edge]), weights[edge]
+        i, j, weight = Node(sources[edge]), Node(targets[edge]), weights[edge]
         for row in range(rows.shape[1]):
             pulls = (
                 weight * _miss(shape, rotations, edge, rows, i, j, row, 0),

@@ -26,6 +26,8 @@ _BINS = 16
 """Of a cycle's misfit, which halves from each to the next."""
 _VOUCHED = math.log(30)
 _MOST_LEVELS = 8
+_FEW = 0.002
+"""A level that makes fewer joins than this, for each node, is not worth a descent."""
 
 
 def assemble(graph: Connection) -> tuple[Array | None, float]:
@@ -51,6 +53,8 @@ def assemble(graph: Connection) -> tuple[Array | None, float]:
             break
         joined = find_pieces(coarse.nodes, coarse.sources[vouched], coarse.targets[vouched])
         clusters = joined.astype(np.int32)[clusters]
+        if coarse.nodes - clusters.max() < _FEW * graph.nodes:
+            continue
         # A tree gathers noise, which would keep the longer cycles from closing.
         inside = clusters[graph.sources] == clusters[graph.targets]
         weights = np.where(inside, soft_weights(graph.angles(frames), 0.5), 1e-6)

@@ -73,7 +73,8 @@ def symmetric_array(matrix: Any, names: pd.Index | None = None) -> np.ndarray:
         close = np.isclose(rows, mirrored, rtol=_TOLERANCE, atol=allowed, equal_nan=True)
         if (faults := np.argwhere(off & (~close | np.isinf(rows)))).size:
             i, j = faults[0] + [start, 0]
-            raise _fault(*((i, j) if names is None else names[[i, j]]), values[i, j], values[j, i])
+            row, column = (i, j) if names is None else names[[i, j]]
+            raise _fault(row, column, values[i, j], values[j, i])
     return values
 
 

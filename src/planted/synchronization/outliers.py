@@ -95,15 +95,15 @@ def _anneal(graph: Connection, frames: Array, scale: float) -> Array:
 
 def _settle(graph: Connection, frames: Array) -> Sorting:
     """Sort the edges and refit, in turn, until few change sides."""
-    wrong = None
-    for _ in range(_MOST_ROUNDS):
+    wrong = np.zeros(len(graph.weights), bool)
+    for done in range(_MOST_ROUNDS):
         angles = graph.angles(frames)
         mixture = fit_mixture(graph, angles)
         before, wrong = wrong, _log_odds(graph.dimensions, angles, mixture) < 0
         # A wrong edge keeps a trace of weight, so that the graph stays in one piece.
         traces = 1e-3 * soft_weights(angles, max(mixture.scale, 0.01)) ** 0.5
         kept = graph.weighted(np.where(wrong, traces * graph.weights, graph.weights))
-        if before is not None and np.sum(before != wrong) <= 1e-3 * wrong.sum():
+        if done and np.sum(before != wrong) <= 1e-3 * wrong.sum():
             break
         frames = descend(kept, frames, tolerance=1e-3, steps=4, inner=30)
     return Sorting(frames, wrong, kept, mixture)

@@ -92,7 +92,8 @@ class Rotations(Result):
         The same rotations, as matrices.
     wrong : DataFrame
         The measurements that were weighted down: ``source``, ``target``, ``edge`` (its place
-        among the edges, from 0), ``line``, ``residual`` and ``weight``.
+        among the edges, from 0), ``line``, ``residual``, the ``distance`` by which its translation
+        misses, if it has one, and ``weight``.
     edges : (edges, 2) array
         The ends of every edge that was given, as rows of the table.
     residuals, weights : (edges,) arrays
@@ -152,7 +153,7 @@ class Rotations(Result):
     def sections(self) -> list[Section]:
         text = (
             "Left: the solution. Right: by how much the measurements miss it. Wrong ones should "
-            "stand well apart from the rest."
+            "stand well apart from the rest, unless it is their translation that is wrong."
         )
         sections = [Section("Poses and residuals", text, self.draw)]
         if len(self.wrong):

@@ -23,6 +23,7 @@ from planted.synchronization.certificate import minimise
 from planted.synchronization.connection import Connection
 from planted.synchronization.outliers import sort_edges
 from planted.synchronization.pieces import find_pieces
+from planted.synchronization.positions import TRACE, Moves, misplaced
 from planted.synchronization.result import Rotations
 from planted.synchronization.starts import spectral
 
@@ -47,11 +48,12 @@ def solve_rotations(
     pieces = find_pieces(len(poses.nodes), poses.sources[used], poses.targets[used])
     anchors = _anchors(pieces, poses.fixed)
     graph = _joined(poses, used, given / unit, anchors)
+    moves = _moves(poses, graph, used, settings["weighted"])
 
-    wrong = np.zeros(len(used), bool)
+    wrong, flagged = np.zeros(len(used), bool), np.zeros(len(graph.weights), bool)
     if settings["robust"] and len(graph.weights) >= graph.nodes:
         with progress.stage("Looking for wrong measurements"):
-            frames, flagged, graph, _ = sort_edges(graph, random)
+            frames, flagged, graph = _screened(graph, moves, random)
         wrong[used] = flagged[:count]
     else:
         with progress.stage("Finding a start"):
@@ -65,9 +67,11 @@ def solve_rotations(
     table = pd.DataFrame(as_rows(rotations), columns=ROTATION_COLUMNS[poses.dimensions])
     table.insert(0, "node", poses.nodes)
     lowered = np.where(wrong, weights / np.where(wrong, given, 1), 1.0)
-    if poses.translations is not None:
-        trust = lowered * _translation_weights(poses, settings["weighted"])
-        positions = _positions(poses, graph, used, trust, rotations)
+    distances = {}
+    if moves is not None:
+        steps = moves.steps(rotations)
+        positions = moves.solve(steps, np.where(flagged, TRACE, 1.0))
+        distances["distance"] = moves.misses(steps, positions)[:count][flagged[:count]]
         table[list("xyz"[: poses.dimensions])] = positions + (origins - positions[anchors])[pieces]
     table["piece"] = pieces
     ends = poses.sources.astype(np.int32), poses.targets.astype(np.int32)
@@ -96,6 +100,7 @@ def solve_rotations(
         "edge": np.flatnonzero(wrong),
         "line": poses.lines[wrong],
         "residual": residuals[wrong],
+        **distances,
         "weight": weights[wrong],
     }
     measured = None
@@ -146,25 +151,23 @@ def _anchored(
     return (wanted @ rotations[anchors].mT)[pieces] @ rotations, origins
 
 
-def _translation_weights(poses: PoseGraph, weighted: bool) -> Array:
-    if not weighted or poses.information is None:
-        return np.ones(len(poses.sources))
-    weights = information_weights(poses.information)[0]
-    return np.maximum(weights / (weights.max() or 1), 1e-12)
+def _moves(poses: PoseGraph, graph: Connection, used: Array, weighted: bool) -> Moves | None:
+    """The translations of the edges in use, and none along the bridges."""
+    if poses.translations is None:
+        return None
+    weights, bridges = np.ones(used.sum()), len(graph.weights) - used.sum()
+    if weighted and poses.information is not None:
+        weights = information_weights(poses.information[used])[0]
+        weights = np.maximum(weights / (weights.max() or 1), 1e-12)
+    translations = np.pad(poses.translations[used], [(0, bridges), (0, 0)])
+    return Moves(graph, translations, np.append(weights, np.full(bridges, np.median(weights))))
 
 
-def _positions(
-    poses: PoseGraph, graph: Connection, used: Array, trust: Array, rotations: Array
-) -> Array:
-    """Minimise Σ τ |tⱼ − tᵢ − Rᵢ tᵢⱼ|², which is linear once the rotations are known."""
-    assert poses.translations is not None
-    bridges = len(graph.weights) - used.sum()
-    weights = np.append(trust[used], np.full(bridges, np.median(trust[used])))
-    steps = np.einsum("eab,eb->ea", rotations[poses.sources[used]], poses.translations[used])
-    pulls = np.pad(steps, [(0, bridges), (0, 0)]) * weights[:, None]
-    right = np.zeros((graph.nodes, poses.dimensions))
-    np.add.at(right, graph.targets, pulls)
-    np.subtract.at(right, graph.sources, pulls)
-    system = graph.nodes, graph.sources, graph.targets, weights, right
-    solution = laplacian.solve(*system, eliminate=graph.eliminate)
-    return (solution if solution.converged else laplacian.solve(*system, eliminate=True)).x
+def _screened(
+    graph: Connection, moves: Moves | None, random: np.random.Generator
+) -> tuple[Array, Array, Connection]:
+    """Rotations, the edges that turn or move wrongly, and the graph with those weighted down."""
+    frames, wrong, graph, _ = sort_edges(graph, random)
+    if moves is not None and (astray := misplaced(moves, frames, wrong)).any():
+        return frames, wrong | astray, graph.weighted(np.where(astray, TRACE, 1) * graph.weights)
+    return frames, wrong, graph

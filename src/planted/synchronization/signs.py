@@ -73,6 +73,7 @@ def _as_matrix(given: Matrix | Graph) -> tuple[Any, float]:
 
     A pair that was compared more than once gets the sum.
     """
+    values: Array
     if isinstance(given, Matrix):
         values = np.empty(given.values.shape, np.float32)
         source, first = given.values, given.values[np.triu_indices(min(len(values), 200), 1)]
