@@ -81,11 +81,12 @@ def mesh(nodes, random):
     return pd.DataFrame(pairs, columns=["source", "target"])
 
 
-def median_error(pairs, dimensions, sd, wrong, seed):
-    table, truth, _ = measure_rotations(
+def median_error(pairs, dimensions, sd, wrong, seed, told=False):
+    """A solver that is `told` which edges are wrong drops them, and uses least squares."""
+    table, truth, spoiled = measure_rotations(
         pairs, 1000, dimensions, sd, wrong, np.random.default_rng(seed)
     )
-    result = planted.synchronize(table)
+    result = planted.synchronize(table.drop(spoiled) if told else table, robust=not told)
     main = result.table[result.table["piece"] == 0]
     return np.median(angle_errors(result.rotations[main.index], truth[main["node"]]))
 
@@ -98,12 +99,14 @@ def outliers(*files):
     for name, draw in graphs.items():
         for dimensions in 3, 2:
             for sd in 0.02, 0.1, 0.3:
+                cases = (0, False), (0.2, False), (0.2, True)
                 errors = [
-                    [median_error(draw(seed), dimensions, sd, wrong, seed) for wrong in (0, 0.2)]
+                    [median_error(draw(seed), dimensions, sd, w, seed, t) for w, t in cases]
                     for seed in range(100, 106)
                 ]
-                clean, spoiled = np.mean(errors, axis=0)
-                print(f"{name}, {dimensions}-D, noise {sd}: {spoiled / clean:.2f}", flush=True)
+                clean, spoiled, told = np.mean(errors, axis=0)
+                ratios = f"{spoiled / clean:.2f}; if told which, {told / clean:.2f}"
+                print(f"{name}, {dimensions}-D, noise {sd}: {ratios}", flush=True)
     for file in files:
         poses, random = planted.read_poses(file), np.random.default_rng(1)
         clean = planted.synchronize(poses)

@@ -5,11 +5,9 @@
     python benchmarks/synchronization_speed.py scale
     python benchmarks/synchronization_speed.py shell
 
-Times are CPU seconds, after a first call that compiles.
+GTSAM and the large graphs take many seconds, so each runs once.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from synchronization_accuracy import mesh
+from timing import race, shell
 
 import planted
 from planted.files.pose_model import as_matrices
@@ -25,14 +24,10 @@ from planted.synchronization import simulate
 from planted.synchronization.simulation import measure_rotations
 
 
-def timed(work, repeats=1):
-    """The last answer, and the median time."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        answer = work()
-        times.append(time.process_time() - start)
-    return answer, np.median(times)
+def once(work):
+    """The answer and its seconds, for work too long to repeat."""
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
 
 
 def cost(poses, rotations):
@@ -51,7 +46,7 @@ def shonan(poses):
     for node, rotation in enumerate(as_matrices(poses.guesses[:, 3:])):
         guesses.insert(node, gtsam.Rot3(rotation))
 
-    values, seconds = timed(lambda: gtsam.ShonanAveraging3(measured).run(guesses, 3, 30)[0], 3)
+    values, seconds = once(lambda: gtsam.ShonanAveraging3(measured).run(guesses, 3, 30)[0])
     return np.array([values.atRot3(node).matrix() for node in range(len(poses.nodes))]), seconds
 
 
@@ -59,8 +54,8 @@ def peer(*files):
     for file in files:
         poses = planted.read_poses(file)
         plain = partial(planted.synchronize, poses, weighted=False, robust=False)
-        result, seconds = timed(plain, repeats=7)
-        default = timed(partial(planted.synchronize, poses), repeats=3)[1]
+        result, default = plain(), partial(planted.synchronize, poses)
+        seconds, default = race(3, plain=plain, default=default).values()
         print(
             f"{Path(file).name}: cost {cost(poses, result.rotations):.8g}, gap "
             f"{result.summary['gap']:.1g}, {seconds:.3f} s ({default:.3f} s with the defaults)"
@@ -75,6 +70,7 @@ def peer(*files):
 def scale():
     random = np.random.default_rng(0)
     planted.synchronize(measure_rotations(mesh(300, random), 300, 3, 0.05, 0.2, random)[0])
+    planted.synchronize(simulate(nodes=300, degree=10, rng=0).measurements)
     for nodes in 10_000, 100_000:
         rotations = partial(simulate, group="rotations", nodes=nodes, rng=0)
         jobs = {
@@ -84,26 +80,22 @@ def scale():
             "signed pairs": simulate(nodes=nodes, degree=10, rng=0),
         }
         for name, job in jobs.items():
-            result, seconds = timed(partial(planted.synchronize, job.measurements))
+            result, seconds = once(partial(planted.synchronize, job.measurements))
             verdict = result.summary.get("certified", result.summary.get("found"))
             print(f"{nodes:,} nodes, {name}: {seconds:.2f} s; certified or found: {verdict}")
 
 
-def shell():
-    def run(*arguments):
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        command = [sys.executable, "-m", "planted", *map(str, arguments)]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
+def commands():
     jobs = ("signs", 400), ("signs", 4000), ("rotations", 1000), ("rotations", 10_000)
     with tempfile.TemporaryDirectory() as folder:
         for group, nodes in jobs:
-            run("simulate", "synchronize", "--group", group, "--nodes", nodes, "-o", folder)
+            shell("simulate", "synchronize", "--group", group, "--nodes", nodes, "-o", folder)
             file = Path(folder, "matrix.npy" if group == "signs" else "pairs.csv")
-            seconds = min(run("synchronize", file, "-o", Path(folder, "out")) for _ in range(2))
-            print(f"{nodes:,} {group}, with the report: {seconds:.2f} s")
+            run = min(shell("synchronize", file, "-o", Path(folder, "out")) for _ in range(2))
+            print(
+                f"{nodes:,} {group}, with the report: {run.seconds:.2f} s, {run.megabytes:.0f} MB"
+            )
 
 
 if __name__ == "__main__":
-    {"peer": peer, "scale": scale, "shell": shell}[sys.argv[1]](*sys.argv[2:])
+    {"peer": peer, "scale": scale, "shell": commands}[sys.argv[1]](*sys.argv[2:])
