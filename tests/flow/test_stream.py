@@ -123,6 +123,17 @@ def test_a_level_is_a_gaussian_process_whatever_the_order_and_gaps():
     assert stats.kstest(errors, "norm").pvalue > 0.01
 
 
+def test_a_level_allows_for_the_doubt_in_its_learned_scales():
+    covered = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        path = np.cumsum(rng.normal(0, 2, 30))
+        found = stream(pd.DataFrame({"y": rng.normal(path)}), model="local-level").table
+        covered.append(found["low"][0] < path[-1] < found["high"][0])
+    # The likeliest scales alone cover 72%; 85% is three standard errors below 95%.
+    assert np.mean(covered) > 0.85
+
+
 def test_the_nile_gives_its_published_variances(data, command, tmp_path):
     code, _, _ = command("stream", data / "flow/nile.csv", "--model", "local-level", "-o", tmp_path)
     result = planted.load(tmp_path)

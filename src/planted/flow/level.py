@@ -1,19 +1,18 @@
 """The local-level model: a level that takes a random walk, seen through noise.
 
-The differences between successive observations do not depend on the level, and have a tridiagonal
-covariance. So the likelihood of the two variances takes one banded factorisation, and its maximum
-is found before the flow starts.
+Given the noise and the step, the model is Gaussian and the flow is exact. Where they are learned,
+the estimate comes from their likeliest values, and a flow runs for each of a few other plausible
+ones. Every sd is then the root mean square error over all of these flows.
 """
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from planted.core.errors import PlantedError
 from planted.files.table import find_column, parse_dates
-from planted.flow import columns, priors
+from planted.flow import columns, priors, scales
 from planted.flow.backend import Array, jnp
 from planted.flow.online import ParticleFlow
 from planted.flow.plot import Z95
@@ -41,7 +40,6 @@ class Level:
         step: float | None,
     ) -> None:
         self.column, self.gaps = target, 0
-        self.notes: list[str] = []
         self.time = columns.named(first, time) if time else _time_column(first.drop(columns=target))
         self.tick, self.latest = 0.0, None
         table, positions = self._ordered(first)
@@ -55,11 +53,13 @@ class Level:
                 f"{target} needs {_LEAST_TO_LEARN} values that vary, to learn the noise and the "
                 "step from. Give more rows, or both settings."
             )
-        self.noise, self.step = learn_scales(values[present], positions[present], noise, step)
+        self.scales = scales.learn(values[present], positions[present], noise, step)
+        self.noise, self.step = self.scales[0]
         width = 100 * max(np.nanstd(values), self.noise, self.step)
         prior = priors.gaussian(values[present][0], width**2)
         # The model is Gaussian, so four particles are as exact as any number.
-        self.flow = ParticleFlow(_log_likelihood, prior, particles=4, clouds=1)
+        start = ParticleFlow(_log_likelihood, prior, particles=4, clouds=1)
+        self.flows = [start] * len(self.scales)
         self._absorb(table, positions)
 
     def take(self, table: pd.DataFrame) -> None:
@@ -68,23 +68,28 @@ class Level:
 
     def estimates(self) -> pd.DataFrame:
         """The level now."""
-        return self.flow.table.assign(parameter="level")
+        mean, sd = self.mean[-1:], self.sd[-1:]
+        interval = {"low": mean - Z95 * sd, "high": mean + Z95 * sd}
+        return pd.DataFrame({"parameter": "level", "mean": mean, "sd": sd} | interval)
 
     def history(self) -> pd.DataFrame:
         """``time, parameter, mean, sd``: the level given the rows up to each time."""
-        return self.path[["time", "mean", "sd"]].assign(parameter="level")
+        after = self.path["position"] + 1
+        level = {"parameter": "level", "mean": self.mean[after], "sd": self.sd[after]}
+        return self.path[["time"]].assign(**level)
 
     def predictions(self) -> pd.DataFrame:
         """Each row's forecast from the rows before it, and last that of the next observation."""
         path = self.path
-        mean = np.r_[path["forecast"], self.flow.mean]
-        width = np.r_[path["forecast_sd"], np.hypot(self.flow.sd, self.step)]
+        before = np.r_[path["position"], -1]
+        noise, step = np.sqrt(np.mean(self.scales**2, axis=0))
+        mean, width = self.mean[before], np.hypot(self.sd[before], step)
         return pd.DataFrame(
             {
                 "line": pd.array([*path["line"], None], dtype="Int64"),
                 "observed": np.r_[path["observed"], np.nan],
                 "predicted": mean,
-                "sd": np.hypot(width, self.noise),
+                "sd": np.hypot(width, noise),
                 "low": mean - Z95 * width,
                 "high": mean + Z95 * width,
             }
@@ -92,20 +97,21 @@ class Level:
 
     def summary(self) -> dict[str, Any]:
         """The evidence, the counts, and the two sds."""
-        kept = {
-            key: self.flow.summary[key] for key in ("log_evidence", "observations", "converged")
-        }
+        summary = self.flows[0].summary
+        kept = {key: summary[key] for key in ("log_evidence", "observations", "converged")}
         return kept | {"missing": self.gaps, "noise": self.noise, "step": self.step}
 
     def remarks(self) -> list[str]:
         """What the user should know besides the numbers."""
         order = f"in order of {self.time}" if self.time else "in the order given"
+        doubt = "Each sd allows for the doubt in them."
+        following = self.predictions().iloc[-1]
+        # The search for the scales stops just short of zero.
+        noise, step = np.where(self.scales[0] > 1e-5 * self.scales[0].max(), self.scales[0], 0)
         return [
-            f"Noise {self.noise:.4g} and step {self.step:.4g} (sd), with the rows {order}. "
-            "For these, one pass is exact.",
-            f"Next value: {self.flow.mean[0]:.6g} ± "
-            f"{np.linalg.norm([self.flow.sd[0], self.step, self.noise]):.3g} (sd).",
-            *self.notes,
+            f"Noise {noise:.4g} and step {step:.4g} (sd), with the rows {order}. "
+            + (doubt if len(self.scales) > 1 else "For these, one pass is exact."),
+            f"Next value: {following['predicted']:.6g} ± {following['sd']:.3g} (sd).",
         ]
 
     def _ordered(self, table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -138,51 +144,29 @@ class Level:
         values = np.full(positions[-1] + 1, np.nan)
         values[positions] = columns.numbers(table[self.column])
         self.gaps += int(np.isnan(values[positions]).sum())
-        before = self.flow
-        self.flow = before.update_all((values, np.full(len(values), self.noise)), noise=self.step)
-        mean = np.r_[before.mean, self.flow.history["mean"]]
-        sd = np.r_[before.sd, self.flow.history["sd"]]
-        informed = np.r_[before.summary["observations"], self.flow.history["observations"]] > 0
-        mean, sd = np.where(informed, mean, np.nan), np.where(informed, sd, np.nan)
+        before = self.flows
+        self.flows = [
+            flow.update_all((values, np.full(len(values), noise)), noise=step)
+            for flow, (noise, step) in zip(before, self.scales, strict=True)
+        ]
+        means, sds = np.stack(list(map(_track, before, self.flows)), axis=1)
+        self.mean, self.sd = means[0], np.sqrt(np.mean(sds**2 + (means - means[0]) ** 2, axis=0))
         self.path = pd.DataFrame(
             {
                 "line": table.index,
                 "time": table[self.time].to_numpy() if self.time else table.index,
+                "position": positions,
                 "observed": values[positions],
-                "forecast": mean[positions],
-                "forecast_sd": np.hypot(sd[positions], self.step),
-                "mean": mean[positions + 1],
-                "sd": sd[positions + 1],
             }
         )
 
 
-def learn_scales(
-    values: np.ndarray, positions: np.ndarray, noise: float | None, step: float | None
-) -> tuple[float, float]:
-    """The most likely sd of the noise and of one step, for whichever is not given."""
-    if noise is not None and step is not None:
-        return noise, step
-    from scipy.optimize import minimize
-
-    changes, gaps = np.diff(values), np.diff(positions)
-    unit = np.sqrt(np.mean(changes**2))
-
-    def scales(logs: np.ndarray) -> tuple[float, float]:
-        free = iter(unit * np.exp(logs))
-        return next(free) if noise is None else noise, next(free) if step is None else step
-
-    def loss(logs: np.ndarray) -> float:
-        noise, step = scales(logs)
-        bands = np.array([np.full(len(gaps), -(noise**2)), step**2 * gaps + 2 * noise**2])
-        factor = cholesky_banded(bands)
-        return changes @ cho_solve_banded((factor, False), changes) / 2 + np.log(factor[1]).sum()
-
-    count = (noise is None) + (step is None)
-    options = {"xatol": 1e-4, "initial_simplex": -0.5 - np.eye(count + 1, count)}
-    bounds = [(-12, 3)] * count
-    best = minimize(loss, np.zeros(count), method="Nelder-Mead", bounds=bounds, options=options)
-    return scales(best.x)
+def _track(before: ParticleFlow, after: ParticleFlow) -> np.ndarray:
+    """The mean and sd (2, 1 + steps), from the start of a piece; NaN before any observation."""
+    history = after.history
+    informed = np.r_[before.summary["observations"], history["observations"]] > 0
+    track = np.r_[before.mean, history["mean"]], np.r_[before.sd, history["sd"]]
+    return np.where(informed, track, np.nan)
 
 
 def _time_column(table: pd.DataFrame) -> str | None:
