@@ -5,6 +5,7 @@ import sys
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -28,6 +29,7 @@ def test_named_parameters_resume_exactly(tmp_path):
     flow = ParticleFlow(named, PRIOR, particles=51).update({"y": 1.5, "group": 2})
     assert flow.table["parameter"].tolist() == ["level", "effects[0]", "effects[1]", "effects[2]"]
     assert flow.mean == pytest.approx([1, 0, 0, 0.25])
+    assert "level 1 ± 1.2" in repr(flow)
     draws = flow.draws(2000)
     assert draws["level"].shape == (4, 2000) and draws["effects"].shape == (4, 2000, 3)
     assert draws["level"].mean() == pytest.approx(1, abs=4 * flow.sd[0] / np.sqrt(8000))
@@ -52,6 +54,17 @@ def test_missing_observations_change_nothing_and_are_counted():
     assert start.update_all([]).mean == pytest.approx([0])
 
 
+def test_an_index_out_of_range_is_not_clamped():
+    flow = ParticleFlow(named, PRIOR, particles=51).update({"y": 1.5, "group": 2})
+    table = pd.DataFrame({"y": [0.1, 0.2, 0.3], "group": [1, 3, 2]})
+    with pytest.raises(PlantedError, match="index 3 is out of bounds"):
+        flow.update_all(dict(table))
+    with pytest.raises(PlantedError, match="index 3 is out of bounds"):
+        flow.update({"y": 0.2, "group": 3})
+    with pytest.raises(PlantedError, match=r"dict\(table\)"):
+        ParticleFlow(named, PRIOR).update_all(table)
+
+
 def test_an_error_names_the_row_and_leaves_the_flow_usable():
     flow = ParticleFlow(root, stats.norm()).update(4.0)
     with pytest.raises(PlantedError, match="log likelihood is NaN"):
@@ -74,6 +87,7 @@ def test_an_error_names_the_row_and_leaves_the_flow_usable():
             r"changes with x\[1\] but has no gradient",
         ),
         (lambda x, o: -np.square(o - np.asarray(x)).sum(), "jax.numpy"),
+        (lambda x, o: -((o - x[1] - x[2]) ** 2), "index 2 is out of bounds"),
         (lambda x, o: -((o - x) ** 2), r"shape \(2,\)"),
     ],
 )

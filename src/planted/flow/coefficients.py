@@ -10,7 +10,7 @@ from planted.flow import columns, families, priors
 from planted.flow.observations import BLOCK
 from planted.flow.online import ParticleFlow
 from planted.flow.plot import Z95
-from planted.flow.posterior import verdict
+from planted.flow.wording import verdict
 
 _PRIOR_SD = {"linear": 5.0, "logistic": 1.0, "poisson": 1.0}
 _LOG_NOISE = (-1.0, 2.0)
@@ -22,6 +22,8 @@ _GROWTH = 1.25
 
 class Coefficients:
     """The running posterior of a linear, logistic or Poisson regression."""
+
+    flow: ParticleFlow
 
     def __init__(
         self,
@@ -78,7 +80,7 @@ class Coefficients:
 
     def history(self) -> pd.DataFrame:
         """``rows, parameter, mean, sd`` as the rows came in."""
-        return pd.concat(self.records, ignore_index=True)
+        return pd.concat(self.records, ignore_index=True)[["rows", "parameter", "mean", "sd"]]
 
     def predictions(self, table: pd.DataFrame | None = None) -> pd.DataFrame:
         """For each row: the mean and sd of a new observation, and an interval for that mean."""

@@ -63,7 +63,8 @@ class Operator(Result):
             transport.new_weights(self.design, np.random.default_rng(0))
         )
         pieces = np.split(self.weights, np.cumsum([leaf.size for leaf in leaves])[:-1])
-        return tree.unflatten([a.reshape(b.shape) for a, b in zip(pieces, leaves, strict=True)])
+        shaped = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
+        return jax.tree.unflatten(tree, shaped)
 
     def describe(self) -> list[str]:
         form = (
@@ -124,5 +125,6 @@ def carry(operator: Operator, model: Model, state: State, rows: Rows, plan: Plan
 def predicted(model: Model, dynamics: Dynamics, state: State) -> Carried:
     """The operator's particles after a predict step."""
     assert state.carried is not None
-    nodes = clouds.standard_nodes(*state.carried.points.shape, rng=generator_of(state, purpose=3))
+    count, size = state.carried.points.shape
+    nodes = clouds.standard_nodes(count, size, generator_of(state, purpose=3))
     return jax.tree.map(np.asarray, transport.step(model, dynamics, state.carried, nodes)[0])

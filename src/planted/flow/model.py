@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from planted.core.errors import PlantedError
 from planted.flow import observations, priors
@@ -11,6 +14,7 @@ from planted.flow.backend import Array, jax, jnp
 from planted.flow.observations import Rows
 
 _NUMBERS_AT_ONCE = 2**23
+_MOST_PROBES = 8
 
 
 @jax.tree_util.register_dataclass
@@ -46,6 +50,32 @@ class Model:
             return values, scores @ root, jnp.any(scores != 0, axis=0)
 
         return likelihood
+
+    def check_indices(self, size: int, rows: Rows, *, first: bool) -> None:
+        """JAX clamps an index that is out of range, where NumPy objects. So try it on NumPy.
+
+        That takes the rows with the largest whole numbers, or any row if these are the `first`.
+        """
+        present = np.flatnonzero(rows.present)
+        if not len(present):
+            return
+        whole = [leaf[present] for leaf in jax.tree.leaves(rows.values) if leaf.dtype.kind == "i"]
+        suspects = [index for leaf in whole for index in np.ravel(leaf.argmax(axis=0))]
+        x = priors.unpack(self.layout, np.ones(size))
+        for index in present[list(dict.fromkeys([0] * first + suspects))[:_MOST_PROBES]]:
+            row = jax.tree.map(np.array, rows.at(index).values)
+            try:
+                with np.errstate(all="ignore"):
+                    jax.make_jaxpr(partial(self.log_likelihood, x, row))()
+            except jax.errors.JAXIndexError:
+                return
+            except (IndexError, KeyError) as error:
+                raise PlantedError(
+                    f"The log likelihood asks for an entry that is not there ({error}). Indices "
+                    "are integers from 0, and names need a dict: of priors, or dict(table)."
+                ) from error
+            except Exception:  # Such as x.at, which NumPy lacks. JAX reports any real fault.
+                return
 
     def _over(self, function: Callable[..., Any], points: Array, rows: Rows) -> Any:
         """Map `function` over points, and sum it over blocks, in pieces that fit in memory."""

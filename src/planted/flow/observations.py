@@ -39,7 +39,7 @@ def many(observations: Any) -> Rows:
     if isinstance(observations, Iterator):
         observations = list(observations)
     if isinstance(observations, list):
-        example = next((item for item in observations if item is not None), None)
+        example: Any = next((item for item in observations if item is not None), None)
         if isinstance(example, tuple | dict) or np.ndim(example):
             observations = _stacked(observations, _arrays(example))
     values = _arrays(observations)
@@ -60,10 +60,9 @@ def width(rows: Rows) -> int:
 
 def in_blocks(rows: Rows, order: np.ndarray, block: int, blocks: int) -> Rows:
     """The rows that `order` names as (blocks, block, ...), filled with rows that do not count."""
-    index = np.zeros(blocks * block, dtype=int)
-    index[: len(order)] = order
-    present = rows.present[index] & (np.arange(len(index)) < len(order))
-    present, index = present.reshape(blocks, block), index.reshape(blocks, block)
+    index = np.zeros((blocks, block), dtype=int)
+    index.flat[: len(order)] = order
+    present = rows.present[index] & (np.arange(index.size).reshape(index.shape) < len(order))
     # A masked NaN would still spoil the gradient, so the filler is a real row of the same block.
     filler = np.take_along_axis(index, present.argmax(axis=1)[:, None], axis=1)
     return Rows(rows.at(np.where(present, index, filler)).values, present)

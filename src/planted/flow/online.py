@@ -208,7 +208,8 @@ class ParticleFlow(Posterior):
             state, trace = updating.absorb(
                 model, before, rows, plan, self.settings["clouds"], self.names
             )
-            carried = self._operator and learned.carry(self._operator, model, before, rows, plan)
+            operator = self._operator
+            carried = learned.carry(operator, model, before, rows, plan) if operator else None
         check = None if len(plan.order) else before.check
         return self._with(_state=state._replace(carried=carried, check=check), _trace=trace)
 
@@ -253,8 +254,8 @@ def _counts(particles: int | None, clouds: int | None, size: int) -> tuple[int, 
     if particles < least:
         shared = f" in {clouds} clouds" if (clouds or 1) > 1 else ""
         raise PlantedError(
-            f"{particles} particles are too few for {size} dimensions{shared}: their covariance "
-            f"would be singular. Use at least {least}."
+            f"{particles} particles are too few for {size} dimension{'s' * (size > 1)}{shared}: "
+            f"their covariance would be singular. Use at least {least}."
         )
     if particles * size > _MOST_NUMBERS:
         raise PlantedError(

@@ -17,6 +17,7 @@ from planted.flow import clouds, plot, priors, replaying
 from planted.flow.learned import Operator
 from planted.flow.state import Particles, State, in_user_units, packed, particles_of, sample_of
 from planted.flow.updating import Trace
+from planted.flow.wording import headline, verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -123,8 +124,8 @@ class Posterior(Result):
             return dict(zip(self.names, np.moveaxis(points, 2, 0), strict=True))
         return priors.unpack(self._layout or (("x", points.shape[2:]),), points)
 
-    @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    @cached_property  # type: ignore[misc]
+    def table(self) -> pd.DataFrame:
         """``parameter, mean, sd``, and the 95% interval from ``low`` to ``high``."""
         low, high = self.quantile([0.025, 0.975])
         columns = {"mean": self.mean, "sd": self.sd, "low": low, "high": high}
@@ -147,8 +148,8 @@ class Posterior(Result):
             }
         )
 
-    @cached_property
-    def summary(self) -> dict[str, Any]:  # type: ignore[override]
+    @cached_property  # type: ignore[misc]
+    def summary(self) -> dict[str, Any]:
         """``log_evidence``, counts, and whether a replay has ``checked`` the result."""
         tally, check = self._state.tally, self._state.check
         values = {
@@ -174,7 +175,8 @@ class Posterior(Result):
         summary = self.summary
         lines = [
             f"Posterior of {len(self.names):,} parameter{'s' * (len(self.names) > 1)} after "
-            f"{summary['observations']:,} observations; log evidence {self.log_evidence:.2f}."
+            f"{summary['observations']:,} observations; log evidence {self.log_evidence:.2f}.",
+            headline(self.table),
         ]
         if summary["missing"]:
             lines.append(f"Skipped {summary['missing']:,} missing (NaN) observations.")
@@ -197,29 +199,3 @@ class Posterior(Result):
         table = pd.DataFrame(self.particles, columns=self.names)
         table.insert(0, "weight", self.weights, allow_duplicates=True)
         storage.write_table(table.loc[:, ~table.columns.duplicated()], folder / "particles.csv")
-
-
-def verdict(summary: dict[str, Any]) -> list[str]:
-    """How far a flow with this summary can be trusted."""
-    lines = []
-    if "effective_draws" in summary:
-        effective = (
-            f"{summary['effective_draws']:,.0f} effective draws of {summary['replay_draws']:,}"
-        )
-        if summary["checked"]:
-            lines.append(
-                f"Checked by a replay ({effective}), which moved the means by "
-                f"{summary['replay_moved_sd']:.2f} sd."
-            )
-        else:
-            lines.append(
-                f"The replay could not confirm this result ({effective}): the posterior is far "
-                "from the flow's shape. Use more particles, a tighter prior, or MCMC."
-            )
-    elif summary["predict_steps"]:
-        lines.append("Unchecked: one pass, which is exact only for a linear Gaussian model.")
-    elif summary["observations"]:
-        lines.append("Unchecked: one pass. A replay of the observations checks and corrects it.")
-    if not summary["converged"]:
-        lines.append("The flow did not come to rest. Rescale the model, or tighten the prior.")
-    return lines

@@ -14,6 +14,7 @@ from planted.core.report import COLORS, Section, literal
 from planted.core.result import Result
 from planted.files.table import describe_skipped
 from planted.flow import columns, plot
+from planted.flow.wording import clearest, headline, spoken
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +25,7 @@ _TITLES = {
     "poisson": "Poisson regression",
     "local-level": "Local level",
 }
-_SHOWN = 5
+_MOST_SKIPPED = 5
 _MOST_DRAWN = 30
 
 
@@ -53,27 +54,25 @@ class Stream(Result):
     def describe(self) -> list[str]:
         summary = self.summary
         lines = [
-            f"{_TITLES[self.settings['model']]} of {_spoken(summary['target'])} on "
+            f"{_TITLES[self.settings['model']]} of {spoken(summary['target'])} on "
             f"{summary['observations']:,} rows; log evidence {summary['log_evidence']:.2f}.",
             headline(self.table),
         ]
         if summary["missing"]:
-            lines.append(f"Rows with an empty cell, not fitted: {summary['missing']:,}.")
+            lines.append(f"Rows left out of the fit for an empty cell: {summary['missing']:,}.")
         return lines + self.remarks
 
     def draw(self, figure: "Figure") -> None:
         if self.settings["model"] == "local-level":
             self._draw_level(figure)
             return
-        shown = _clearest(self.table, _MOST_DRAWN)
+        shown = clearest(self.table, _MOST_DRAWN)
         axes = figure.subplots()
         scaled = shown[["low", "mean", "high"]].div(shown["sd"], axis=0)
         axes.hlines(range(len(shown)), scaled["low"], scaled["high"], COLORS[0])
         axes.plot(scaled["mean"], range(len(shown)), "o", markersize=4)
         axes.axvline(0, color=COLORS[-1], linewidth=0.8)
-        labels = [
-            f"{literal(_spoken(row.parameter))}: {row.mean:.3g}" for row in shown.itertuples()
-        ]
+        labels = [f"{literal(spoken(row.parameter))}: {row.mean:.3g}" for row in shown.itertuples()]
         axes.set_yticks(range(len(shown)), labels, fontsize="small")
         axes.set(xlabel="coefficient over its sd, with a 95% interval", ylim=(len(shown), -1))
 
@@ -82,7 +81,7 @@ class Stream(Result):
             text = "The level given the rows up to each time, with its 95% interval."
             first = [Section("The posterior over time", text, self.draw, table=self.table)]
         else:
-            rank = {name: i for i, name in enumerate(_clearest(self.table, 6)["parameter"])}
+            rank = {name: i for i, name in enumerate(clearest(self.table, 6)["parameter"])}
             order = self.history["parameter"].map(rank)
             history = self.history.loc[order.sort_values(kind="stable").index]
             first = [
@@ -91,7 +90,8 @@ class Stream(Result):
             ]
         text = (
             "Rows are grouped by their prediction. If the model fits, each group's mean lies on "
-            "the line, to within its bar of two standard errors. All rows are in predictions.csv."
+            "the line, to within its bar of two standard errors. All rows are in predictions.csv, "
+            "where sd is that of a new observation, and low to high holds its expected value."
         )
         draw = self._draw_calibration if len(self.predictions.dropna()) > 1 else None
         return [*first, Section("Predictions", text, draw, (6, 4), table=self.predictions.head(10))]
@@ -179,7 +179,7 @@ def stream(
     whole = isinstance(table, pd.DataFrame)
     if replay and not whole:
         raise PlantedError("Rows taken piece by piece are not kept, so they cannot be replayed.")
-    pieces = (piece for piece in ([table] if whole else table) if len(piece))
+    pieces = filter(len, [table] if isinstance(table, pd.DataFrame) else table)
     first = next(pieces, None)
     if not isinstance(first, pd.DataFrame):
         raise PlantedError("There are no rows to fit. Give a table with named columns.")
@@ -191,7 +191,7 @@ def stream(
         fit = Coefficients(first, model, column, whole=whole, rng=generator(rng), **regression)  # type: ignore[arg-type]
     skipped: list[str] = []
     for piece in itertools.chain([first], pieces):
-        skipped = [*skipped, *describe_skipped(piece)][:_SHOWN]
+        skipped = [*skipped, *describe_skipped(piece)][:_MOST_SKIPPED]
         if piece is not first:
             fit.take(piece)
         if watch:
@@ -211,27 +211,6 @@ def stream(
         predictions=fit.predictions(predict) if given else fit.predictions(),  # type: ignore[call-arg]
         remarks=fit.remarks() + skipped,
     )
-
-
-def headline(table: pd.DataFrame) -> str:
-    """The estimates that stand out most from zero, on one line."""
-    shown = table if len(table) <= _SHOWN else _clearest(table, _SHOWN)
-    parts = [
-        f"{_spoken(row.parameter)} {row.mean:.4g} ± {row.sd:.2g}" for row in shown.itertuples()
-    ]
-    rest = f"; and {len(table) - len(shown)} more" if len(table) > len(shown) else ""
-    return "; ".join(parts) + rest + "."
-
-
-def _spoken(name: object) -> str:
-    """Columns without a heading are numbered, and would read as values."""
-    return f"column {name}" if str(name).isdecimal() else str(name)
-
-
-def _clearest(table: pd.DataFrame, count: int) -> pd.DataFrame:
-    slopes = table[~table["parameter"].isin(["intercept", "noise (sd)"])]
-    slopes = slopes if len(slopes) else table
-    return slopes.loc[(slopes["mean"] / slopes["sd"]).abs().nlargest(count).index]
 
 
 def _check(model: str, regression: dict, level: dict) -> None:

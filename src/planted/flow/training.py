@@ -125,7 +125,7 @@ def train(
             pool = pool._replace(carried=jax.tree.map(np.array, carried))
             lost = ~np.isfinite(pool.carried.log_density.sum(axis=1))
             for index in np.flatnonzero(lost | (pool.carried.age >= ends)):
-                _put(pool, index, draw())
+                _put(pool, int(index), draw())
                 ends[index] = design.horizon
             before, spent = done, time.process_time() - began
             done = min(spent / cpu_seconds if cpu_seconds else (len(losses) - earlier) / steps, 1)
@@ -190,7 +190,8 @@ def _begin(
     observed = jax.vmap(jax.vmap(transport.flattened))(pool.rows)
     samples = pool.carried.points.reshape(-1, size), np.reshape(observed, (-1, design.width))
     units = [
-        np.float32([a.mean(axis=0), a.std(axis=0) + (np.ptp(a, axis=0) == 0)]) for a in samples
+        np.array([a.mean(axis=0), a.std(axis=0) + (np.ptp(a, axis=0) == 0)], dtype="float32")
+        for a in samples
     ]
     return design, transport.new_weights(design, rng) | {"units": units}
 

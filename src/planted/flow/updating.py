@@ -43,6 +43,7 @@ def absorb(
     model: Model, state: State, rows: Rows, plan: Plan, cloud_count: int, names: list[str]
 ) -> tuple[State, Trace]:
     """The state after the rows that `plan` names."""
+    model.check_indices(len(names), rows, first=not state.tally.seen)
     before = state
     means, sds = [np.zeros((0, len(names)))], [np.zeros((0, len(names)))]
     length = plan.block * plan.slab
