@@ -34,6 +34,8 @@ def pairs(graph):
         ("a.txt", "0 1 {}\n1 2 {}\n2 3 {}\n", NUMBERED),
         ("a.csv", "0,1,0,0\n1,0,1,0\n0,1,0,1\n0,0,1,0\n", NUMBERED),
         ("a.csv", ",007,7,NA,b\n007,0,1,0,0\n7,1,0,1,0\nNA,0,1,0,1\nb,0,0,1,0\n", PATH),
+        ("a.txt", "0 1 {'weight': 2, 'c': '#f00'}\n1 2 {}\n2 3 {'weight': 1}\n", NUMBERED),
+        ("a.adjlist", "# A comment\n1 0 2\n2 3\n3\n", NUMBERED),
         ("a.MTX", MARKET + "5 5 3\n2 1\n3 2\n4 3\n", NUMBERED),
         ("a.net", "*Vertices 3\n*Edges\n1 2\n*Arcs\n3 2 2.5 c Blue\n", {(1, 2), (2, 3)}),
         ("a.net", '*vertices 4\n1 "007" 0 0\n2 7\n3 NA\n4 b\n*Edgeslist\n2 1 3\n3 4\n', PATH),
@@ -43,7 +45,7 @@ def test_layouts(tmp_path, name, text, expected):
     assert pairs(read(tmp_path, name, text)) == expected
 
 
-@pytest.mark.parametrize("form", ["gml", "graphml", "pajek"])
+@pytest.mark.parametrize("form", ["gml", "graphml", "gexf", "pajek"])
 def test_files_that_networkx_writes(tmp_path, form):
     network = nx.Graph(sorted(PATH))
     network.add_node("all alone")
@@ -53,6 +55,12 @@ def test_files_that_networkx_writes(tmp_path, form):
     graph = read_graph(tmp_path / f"a.{form}.gz")
     assert (list(graph.nodes), pairs(graph)) == (list(network), PATH)
     assert sorted(graph.weights) == [1, 1, 2.5]
+
+
+@pytest.mark.parametrize("row", ["{time} {i} {j}", "{i}\tpp\t{j}", "{i} {j} {time}"])
+def test_the_ends_are_the_columns_that_share_ids(tmp_path, row):
+    lines = [row.format(time=900 + i, i=i, j=i + 1) for i in range(40)]
+    assert pairs(read(tmp_path, "a.txt", "\n".join(lines))) == {(i, i + 1) for i in range(40)}
 
 
 def test_gml_may_repeat_edges_and_lack_labels(tmp_path):
@@ -84,6 +92,9 @@ def test_a_row_with_one_end_is_a_node(tmp_path):
         ("a.mtx", MARKET + "99999999999 99999999999 1\n2 1\n", "limit"),
         ("a.mtx", MARKET + "5 5 9999999999\n2 1\n", "too short"),
         ("a.mtx", MARKET + "5 5 3\n2 1\n", "Matrix Market"),
+        ("a.net", '*Vertices 3\n1 "a"\n2 "b', "whole"),
+        ("a.csv", ",p,q,r,s\nAnn,0,1,0,1\nBo,1,1,0,0\n", "not square"),
+        ("a.json", "{}", "not read"),
         ("a.npy", "not an array", "NumPy"),
     ],
 )

@@ -36,7 +36,7 @@ def communities(
     Parameters
     ----------
     graph
-        An edge list or CSV, GML, GraphML, Pajek (.net), or a matrix (.mtx, .npy, .npz).
+        An edge list or CSV, GML, GraphML, GEXF, Pajek (.net), or a matrix (.mtx, .npy, .npz).
     features
         A table keyed by node, or a matrix whose row i is node i.
     labels

@@ -19,16 +19,20 @@ from planted.files.text import read_bytes, read_text
 __all__ = ["Graph", "as_graph", "read_graph"]
 
 _LONG_FILE = 1_000_000
+_UNREAD = (".dot", ".gv", ".json", ".mat", ".pickle", ".pkl", ".rds", ".rdata", ".gt", ".parquet")
+_WITH_ATTRIBUTES = re.compile(rb"(?m)^\S+ \S+ \{'.*\}\r?$")
+"""A line of networkx's own edge lists."""
 
 
 def read_graph(path: str | PathLike[str], *, header: bool | None = None) -> Graph:
-    """Read an edge list, GML, GraphML, Pajek, or an adjacency matrix.
+    """Read an edge list, GML, GraphML, GEXF, Pajek, or an adjacency matrix.
 
     Parameters
     ----------
     path : path
-        ``.gml``, ``.graphml``, ``.net``, ``.mtx``, ``.npy`` or ``.npz``. Anything else is a table:
-        either a row for each edge, or a square matrix. Text may be gzipped.
+        ``.gml``, ``.graphml``, ``.gexf``, ``.net``, ``.adjlist``, ``.mtx``, ``.npy`` or ``.npz``.
+        Anything else is a table: either a row for each edge, or a square matrix. Text may be
+        gzipped.
     header : bool, optional
         Whether a table's first row names its columns.
 
@@ -43,11 +47,19 @@ def read_graph(path: str | PathLike[str], *, header: bool | None = None) -> Grap
         if ending == ".gml":
             return _from_networkx(_read_gml(path))
         if ending in (".graphml", ".xml"):
-            return _from_networkx(_read_graphml(path))
+            return _from_networkx(_read_as(path, "GraphML", "read_graphml"))
+        if ending == ".gexf":
+            return _from_networkx(_read_as(path, "GEXF", "read_gexf"))
+        if ending == ".adjlist":
+            return _undeclared(_read_as(path, "an adjacency list", "read_adjlist"))
+        if ending in _UNREAD:
+            raise PlantedError(f"{ending} is not read. Save it as an edge list, GraphML or GML.")
         if ending in (".net", ".paj", ".pajek"):
             return parse_pajek(read_text(path))
         if ending in MATRIX_SUFFIXES:
             return as_graph(read_matrix(path))
+        if _has_attributes(path):
+            return _undeclared(_read_as(path, "an edge list", "read_edgelist", comments=None))
         return as_graph(_read_edges(path, header))
     except PlantedError as error:
         if str(error).startswith(str(path)):
@@ -58,6 +70,18 @@ def read_graph(path: str | PathLike[str], *, header: bool | None = None) -> Grap
 def _from_networkx(network: Any) -> Graph:
     graph = as_graph(network)
     return replace(graph, nodes=whole_if_exact(graph.nodes))
+
+
+def _undeclared(network: Any) -> Graph:
+    """For formats in which the order of the nodes is an accident, and direction is not stated."""
+    return replace(_from_networkx(network), declared=False, directed=None)
+
+
+def _has_attributes(path: str | PathLike[str]) -> bool:
+    if not Path(path).is_file():
+        return False
+    with reading(path, "an edge list"), Path(path).open("rb") as file:
+        return bool(_WITH_ATTRIBUTES.search(file.read(4096)))
 
 
 def _read_gml(path: str | PathLike[str]) -> Any:
@@ -76,12 +100,12 @@ def _read_gml(path: str | PathLike[str]) -> Any:
         return networkx.relabel_nodes(network, labels) if distinct else network
 
 
-def _read_graphml(path: str | PathLike[str]) -> Any:
+def _read_as(path: str | PathLike[str], what: str, reader: str, **options: Any) -> Any:
     import networkx
 
     content = read_bytes(path)
-    with reading(path, "GraphML"):
-        return networkx.read_graphml(io.BytesIO(content))
+    with reading(path, what):
+        return getattr(networkx, reader)(io.BytesIO(content), **options)
 
 
 def _read_edges(path: str | PathLike[str], header: bool | None) -> pd.DataFrame:

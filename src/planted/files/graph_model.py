@@ -9,25 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from planted.core.errors import PlantedError
+from planted.files.graph_columns import edge_columns, named_ends
 from planted.files.matrix import MOST_ROWS, table_as_matrix
-from planted.files.table import as_numbers, describe_skipped, find_column
-
-_END_NAMES = [
-    ("source", "target"),
-    ("from", "to"),
-    ("src", "dst"),
-    ("source_id", "target_id"),
-    ("node1", "node2"),
-    ("node_1", "node_2"),
-    ("id1", "id2"),
-    ("sender", "receiver"),
-    ("sender", "recipient"),
-    ("origin", "destination"),
-    ("head", "tail"),
-    ("u", "v"),
-    ("i", "j"),
-]
-_WEIGHT_NAMES = ("weight", "weights", "value", "count", "strength", "w")
+from planted.files.table import as_numbers, describe_skipped
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,6 +66,8 @@ def as_graph(graph: Any) -> Graph:
         if all(isinstance(row, tuple | list | np.ndarray) for row in rows):
             return _from_table(pd.DataFrame(rows).rename(columns=str))
     if isinstance(graph, np.ndarray) and graph.ndim == 2:
+        if len(graph) == 2 and graph.shape[1] > 3 and graph.dtype.kind in "iu" and graph.max() > 1:
+            graph = graph.T  # A column for each edge, as graph-learning libraries keep them.
         if graph.shape[1] > 3 or _is_adjacency(graph):
             return _from_matrix(graph)
         return _from_table(pd.DataFrame(np.asarray(graph)).rename(columns=str).infer_objects())
@@ -169,33 +155,18 @@ def _from_table(table: pd.DataFrame) -> Graph:
     if table.empty:
         raise PlantedError("There are no edges and no nodes. Check that this is the right data.")
     notes = tuple(describe_skipped(table))
-    found = ([find_column(table, name) for name in pair] for pair in _END_NAMES)
-    ends = next((pair for pair in found if None not in pair), None)
-    if ends is None and (matrix := _table_matrix(table)) is not None:
+    if named_ends(table) is None and (matrix := _table_matrix(table)) is not None:
         nodes = whole_if_exact(matrix.index)
         return replace(_from_matrix(matrix.to_numpy(float)), nodes=nodes, notes=notes)
-    columns = [name for name in table.columns if not str(name).startswith("Unnamed: ")]
-    weight = find_column(table, *_WEIGHT_NAMES)
-    ends = ends or [name for name in columns if name != weight][:2]
-    if len(ends) < 2:
-        raise PlantedError("An edge needs two ends, but there is one column. Give a pair a row.")
-    others = [name for name in columns if name not in ends and name != weight]
-    if weight is None and others and str(others[0]) == "2":
-        weight = others.pop(0)
-        if (
-            table[weight].dtype.kind == "O"
-            and not table[weight].astype("str").str.match(r"[-+−.\d]").any()
-        ):
-            others, weight = [weight, *others], None
-    if others:
-        notes += (f"Columns not used: {', '.join(map(str, others[:8]))}.",)
+    ends, weight, remarks = edge_columns(table)
+    notes += remarks
     weights = None if weight is None else as_numbers(table[weight]).to_numpy(float, na_value=np.nan)
     nodes, (sources, targets) = _number(table[ends[0]], table[ends[1]])
     whole = (sources >= 0) & (targets >= 0)
     if not whole.any():
         raise PlantedError(f"No row has both a {ends[0]} and a {ends[1]}. Check those columns.")
     if not whole.all():
-        notes += (f"{(~whole).sum():,} rows lack an end, so each gives at most a node.",)
+        notes += (f"Rows that lack an end give at most a node ({(~whole).sum():,} in all).",)
         sources, targets = sources[whole], targets[whole]
         weights = None if weights is None else weights[whole]
     return Graph(nodes, sources, targets, weights, declared=False, notes=notes + _lookalikes(nodes))

@@ -21,7 +21,7 @@ _EDGE_SECTIONS = ("*edges", "*arcs", "*edgeslist", "*arcslist", "*matrix")
 
 def parse_pajek(text: str) -> Graph:
     """The first network in a Pajek file."""
-    count, section, row, directed = None, "", 0, False
+    count, section, row, directed, listed = None, "", 0, False, False
     labels: dict[int, str] = {}
     edges: list[Edge] = []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
@@ -33,6 +33,7 @@ def parse_pajek(text: str) -> Graph:
                 section, row = words[0].lower(), 0
                 if count is not None and section not in _EDGE_SECTIONS:
                     break
+                listed |= section in _EDGE_SECTIONS
                 if section == "*vertices":
                     count = _checked(int(words[1]), 0, MOST_ROWS)
             elif section == "*vertices" and count is not None:
@@ -51,6 +52,8 @@ def parse_pajek(text: str) -> Graph:
             ) from error
     if count is None:
         raise PlantedError("has no *Vertices line, so it is not Pajek. Name an edge list .txt.")
+    if not listed:
+        raise PlantedError("has no *Edges or *Arcs line. Check that it is whole.")
     nodes: pd.Index = pd.RangeIndex(1, count + 1)
     if labels:
         named = pd.Index([labels.get(vertex, str(vertex)) for vertex in nodes])
