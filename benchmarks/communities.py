@@ -54,7 +54,7 @@ def blocks():
 
 def null():
     print("Graphs without groups: how many are found")
-    for nodes, draws in (100, 200), (1000, 50), (10_000, 10), (100_000, 20):
+    for nodes, draws in (100, 200), (1000, 200), (10_000, 20), (100_000, 40):
         for tail in None, 2.5:
             graphs = (simulate(nodes=nodes, snr=0, tail=tail, rng=seed)[0] for seed in range(draws))
             p = np.array([planted.communities(graph).summary["p_value"] for graph in graphs])

@@ -40,6 +40,20 @@ def test_unequal_sizes_hubs_and_many_groups(model):
     assert accuracy(truth, result) > 0.85
 
 
+@pytest.mark.parametrize(("nodes", "hubs"), [(2000, 2), (16_000, 10)])
+def test_hubs_that_link_to_everyone_hide_nothing(nodes, hubs):
+    graph, truth, _ = simulate(nodes=nodes, snr=1.7, rng=0)
+    fans = sparse.csr_array(np.random.default_rng(0).random((nodes, hubs)) < 1.5 / hubs)
+    table = communities(sparse.block_array([[graph, fans], [fans.T, None]])).table
+    assert ami(truth, table["group"][:nodes]) > 0.65
+
+
+def test_tiny_groups():
+    apart = nx.disjoint_union(nx.gnm_random_graph(1000, 3000, seed=1), nx.complete_graph(8))
+    assert accuracy(np.arange(1008) // 1000, communities(apart)) == 1
+    assert accuracy(np.arange(150) // 5, communities(nx.ring_of_cliques(30, 5))) == 1
+
+
 def test_degrees_count_where_only_groups_set_them():
     graph = nx.stochastic_block_model([1000, 2000], [[0.008, 0.0006], [0.0006, 0.0015]], seed=0)
     truth = np.repeat([0, 1], [1000, 2000])
@@ -85,6 +99,8 @@ def test_features_alone_count_only_if_they_clump():
     random = np.random.default_rng(0)
     correlated = random.normal(size=(600, 10)) + 2 * random.normal(size=(600, 1))
     assert not communities(graph, features=correlated).summary["found"]
+    ages = random.uniform(18, 65, (600, 1)) + random.normal(0, 3, (600, 2))
+    assert not communities(graph, features=ages).summary["found"]
 
 
 def test_useless_features_do_no_harm():
@@ -142,6 +158,7 @@ def test_every_kind_of_input_gives_one_answer():
         pd.DataFrame(graph.toarray()),
         shuffled.astype(np.uint64),
         shuffled.tolist(),
+        shuffled.T,
         pd.DataFrame(shuffled, columns=["To", "From"]),
         nx.MultiDiGraph([*shuffled.tolist(), *edges.tolist(), (3, 3)]),
     ):
@@ -169,7 +186,9 @@ def test_features_follow_their_nodes():
     expected = communities(graph, features=values, groups=2).table
     edges = np.column_stack(graph.nonzero())  # The isolated nodes come back with the features.
     table = pd.DataFrame(values).sample(frac=1, random_state=0)
-    for features in values, sparse.csr_array(values), table, table.reset_index(names="Node"):
+    named = table.assign(name=[f"n{node}" for node in table.index])
+    tables = table, named, table.reset_index(names="Node"), named.reset_index(names="id")
+    for features in values, sparse.csr_array(values), *tables:
         found = communities(edges, features=features, groups=2).table
         found = found.sort_values("node", ignore_index=True)
         pd.testing.assert_frame_equal(found, expected, atol=1e-3)

@@ -99,19 +99,25 @@ def _keyed(
         raise PlantedError(f"The table of {what} is empty. Fill it in, or leave it out.")
     graph = graph.noting(*(f"In the {what}: {line}" for line in describe_skipped(table)))
     from_file = "header" in table.attrs
-    key = find_column(table, *_KEYS)
-    if key is None and not from_file and not table.index.equals(pd.RangeIndex(len(table))):
-        return graph, table.index, table
+
+    def matched(ids: Any) -> int:
+        return int(np.count_nonzero(_positions(graph.nodes, pd.Index(ids).unique()) >= 0))
+
+    keys = list(filter(None, (find_column(table, name) for name in _KEYS)))
+    key = max(keys, key=lambda name: matched(table[name]), default=None)
+    spare = [name for name in keys if str(name).lower() != "name"]  # Ids say nothing of a node.
+    indexed = table.index.name is not None or not table.index.equals(pd.RangeIndex(len(table)))
+    if indexed and not from_file and (key is None or not matched(table[key])):
+        return graph, table.index, table.drop(columns=spare)
     if key is None and table.shape[1] > 1:
         first = pd.Index(table.iloc[:, 0])
         words = first.dtype.kind == "O" and pd.to_numeric(first, errors="coerce").isna().all()
-        matched = np.count_nonzero(_positions(graph.nodes, first.unique()) >= 0)
-        if matched > min(len(first), len(graph.nodes)) / 2 or (words and first.is_unique):
+        if matched(first) > min(len(first), len(graph.nodes)) / 2 or (words and first.is_unique):
             key = table.columns[0]
     if key is None:
         return graph, None, table
     ids = pd.Index(table[key])
-    return graph, whole_if_exact(ids) if from_file else ids, table.drop(columns=key)
+    return graph, whole_if_exact(ids) if from_file else ids, table.drop(columns=[key, *spare])
 
 
 def _rows(

@@ -127,5 +127,7 @@ def _contrast(pairs: np.ndarray, expected: np.ndarray, form: Form) -> np.ndarray
     between = max(expected.sum() - within, 0)
     simple = np.full(pairs.shape, (between + 0.5) / (expected.sum() - expected_within + 0.5))
     pooled = (within + 0.5) / (expected_within + 0.5)
-    np.fill_diagonal(simple, pooled if form == "equal" else np.diag(contrast))
+    # A small group expects far less than half a link, so it leans on the other groups' rate.
+    own = (np.diag(pairs) + 0.5) / (np.diag(expected) + 0.5 / max(pooled, 1))
+    np.fill_diagonal(simple, pooled if form == "equal" else own)
     return simple

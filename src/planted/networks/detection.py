@@ -21,7 +21,7 @@ from scipy import sparse
 from planted.networks.contextual import centred_product, joint_product, joint_spectrum
 from planted.networks.features import Features
 from planted.networks.rewiring import rewired
-from planted.networks.spectrum import Spectrum, branching, spectrum
+from planted.networks.spectrum import Spectrum, branching, hubs, spectrum
 from planted.propagation import Links
 
 LEVEL = 0.05
@@ -30,6 +30,8 @@ _SMALL = 50_000
 _HELD_SHARE, _MOST_HELD = 0.05, 50_000
 _STEPS, _JOINT_STEPS = 44, 52
 """Of Lanczos. Too few cost power, never validity."""
+_VALLEYS = 4
+"""About how many separate places a valley can be in."""
 
 
 def detect(
@@ -121,7 +123,7 @@ def _whole(links: Links, features: Features | None, random: np.random.Generator)
     graphs = sparse.csr_array((ones, np.concatenate(columns), starts), (len(starts) - 1,) * 2)
     start = np.tile(random.standard_normal(len(nodes), np.float32), (samples + 1, 1))
 
-    scale = (degrees + np.float32(branching(degrees) - 1)) ** -0.5
+    scale = (degrees + np.float32(branching(degrees[~hubs(degrees)]) - 1)) ** -0.5
     lowest, highest = _extremes(
         lambda x: scale * centred_product(graphs, degrees, scale * x), start
     )
@@ -132,7 +134,7 @@ def _whole(links: Links, features: Features | None, random: np.random.Generator)
             product = partial(joint_product, graphs, degrees, faint, sign)
             statistics.append(_extremes(product, start, _JOINT_STEPS)[1])
     elif features:
-        statistics.append(_alignment(np.round(sums, 3)))
+        statistics.append(_alignment(np.array(sums).round(3)))
     return _rank([column.round(4) for column in statistics], handicaps)
 
 
@@ -161,7 +163,8 @@ def _clumps(features: Features) -> float:
     """Test the components that stand out against a Gaussian's, which are random directions.
 
     Kurtosis less squared skewness is 3 for a Gaussian, and falls to 1 for two tight clumps. Its
-    lower tail is lighter than the normal one used here.
+    lower tail is lighter than the normal one used here. A few measured quantities, such as ages,
+    are often flatter than a Gaussian without having clumps, so they must also show a valley.
     """
     spikes = features.scores[:, : features.spikes]
     nodes, count = spikes.shape
@@ -169,4 +172,18 @@ def _clumps(features: Features) -> float:
         return 1.0
     shape = np.mean(spikes**4, axis=0) - np.mean(spikes**3, axis=0) ** 2
     score = (shape.min() - 3 + 12 / nodes) / math.sqrt(24 / nodes)
-    return min(count * math.erfc(-score / math.sqrt(2)) / 2, 1.0)
+    p_value = _normal_tail(-score)
+    if features.few:
+        p_value = max(p_value, _VALLEYS * _normal_tail(max(map(_valley, spikes.T))))
+    return min(count * p_value, 1.0)
+
+
+def _valley(scores: np.ndarray) -> float:
+    """By how many standard errors a window holds fewer nodes than a window on each side of it."""
+    counts = np.convolve(np.histogram(scores, 40, (-4, 4))[0], np.ones(4))
+    rim = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    return float(np.max((rim - counts) / np.sqrt(rim + counts + 1)))
+
+
+def _normal_tail(score: float) -> float:
+    return math.erfc(score / math.sqrt(2)) / 2

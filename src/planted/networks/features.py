@@ -57,6 +57,11 @@ class Features:
         """How many components stand clear of the noise."""
         return int((self.spreads > 1 + len(self.scores) ** (-2 / 3)).sum())
 
+    @property
+    def few(self) -> bool:
+        """Whether the components are all that there is."""
+        return self.scores.shape[1] < _COMPONENTS
+
     def model(self) -> Fields:
         """A fresh model of the features, to be called once for each step of EM."""
         if self.faint is not None:
@@ -68,7 +73,7 @@ class Features:
 def prepare(values: np.ndarray | sparse.csr_array, random: np.random.Generator) -> Features:
     """Scale the features and find their components. A row of NaN is a node without features."""
     nodes = values.shape[0]
-    data = values.data if sparse.issparse(values) else values
+    data = values if isinstance(values, np.ndarray) else values.data
     counts = not (data < 0).any() and (data > 0).sum() < 0.2 * math.prod(values.shape)
     present = np.ones(nodes, bool) if sparse.issparse(values) else ~np.isnan(values).all(axis=1)
     if counts and values.shape[1] > _COMPONENTS:
@@ -113,7 +118,7 @@ def _categories(values: np.ndarray) -> list[list[int]]:
         if (taken & marked).any():
             runs.append([])
             taken[:] = False
-        runs[-1].append(column)
+        runs[-1].append(int(column))
         taken |= marked
     return [run for run in runs if len(run) > 1]
 

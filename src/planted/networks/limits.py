@@ -135,7 +135,7 @@ def best_overlap(
 
 def _settled(history: list[float]) -> bool:
     third = len(history) // 3
-    return (
+    return bool(
         third >= 6 and abs(np.mean(history[-third:]) - np.mean(history[-2 * third : -third])) < 2e-3
     )
 

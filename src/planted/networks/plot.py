@@ -56,6 +56,8 @@ def block_matrix(axes: "Axes", result: "Communities") -> None:
         names = [literal(name)[:14] for name in result.names]
         axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
         axes.set_yticks(range(len(names)), names)
+    else:
+        axes.locator_params(integer=True)
     if len(ratio) <= 8:
         for row, column in np.argwhere(expected > 0):
             color = "white" if abs(shade[row, column]) > 2.4 else "black"
@@ -88,10 +90,11 @@ def network(result: "Communities", figure: "Figure") -> None:
     axes = figure.subplots()
     lines = collections.LineCollection(points[result.edges].tolist(), color="0.8", linewidth=0.5)
     axes.add_collection(lines)
-    axes.scatter(*points.T, area.clip(max=500), depth * edge + 1 - depth, edgecolors=edge, zorder=3)
+    fill = depth * edge + 1 - depth
+    axes.scatter(points[:, 0], points[:, 1], area.clip(max=500), fill, edgecolors=edge, zorder=3)
     if len(table) <= _MOST_NAMED:
         for node, point in zip(table["node"], points, strict=True):
             axes.annotate(
-                literal(node)[:20], point, (7, 5), textcoords="offset points", size="x-small"
+                literal(node)[:20], tuple(point), (7, 5), textcoords="offset points", size="x-small"
             )
     axes.set_axis_off()

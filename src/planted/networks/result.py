@@ -48,7 +48,8 @@ class Communities(Result):
 
     def describe(self) -> list[str]:
         summary, groups = self.summary, len(self.names)
-        size = f"{summary['nodes']:,} nodes and {summary['edges']:,} links"
+        nodes, links = summary["nodes"], summary["edges"]
+        size = f"{nodes:,} node{'s' * (nodes != 1)} and {links:,} link{'s' * (links != 1)}"
         p_value = f"p = {summary['p_value']:.2g}"
         if summary["found"]:
             lines = [f"Found structure beyond the degrees in {size} ({p_value})."]

@@ -112,6 +112,10 @@ def choose_groups(
     best = with_groups(problem, spectrum, groups, random, trial=True)
     clear = spectrum.outliers == groups - 1 and abs(spectrum.strengths[groups - 2]) > 1.08
     settled = clear and best.converged and not too_many_triangles(problem, best, random)
+    if not settled and best.form == "within":
+        # Many small groups that are alike should not each pay for a size and a rate.
+        alike = fit(problem, best.beliefs, "equal", _TRIAL_SWEEPS)
+        best = max(best, alike, key=lambda found: found.gain)
     while groups > 2 and not settled:
         groups = max(2, min(groups - 1, math.ceil(0.75 * groups)))
         fewer = with_groups(problem, spectrum, groups, random, trial=True)

@@ -28,6 +28,10 @@ _WIDE = 32
 """A block that grows takes a multiple of this width, which vector instructions need."""
 _FEWEST_STEPS, _MOST_STEPS = 30, 160
 _THREADED_WORK = 800_000
+_HUB = 5
+"""A hub has this many times the mean degree."""
+_FEW = 3
+"""With more outliers than this, hubs are hiding nothing."""
 
 
 class Spectrum(NamedTuple):
@@ -55,8 +59,29 @@ def branching(degrees: np.ndarray) -> float:
     return max(degrees @ degrees / max(degrees.sum(), 1) - 1, 1.5)
 
 
+def hubs(degrees: np.ndarray) -> np.ndarray:
+    """A mask of the nodes of far more than the usual degree, if they make up most of c."""
+    large = degrees > _HUB * degrees.sum() / max(np.count_nonzero(degrees), 1)
+    return large & (branching(degrees[~large]) < branching(degrees) / 2)
+
+
 def spectrum(links: Links, least: int, most: int, random: np.random.Generator) -> Spectrum:
     """Find at least `least` vectors, and every outlier up to about `most` of them."""
+    found, large = _solve(links, least, most, random), hubs(links.degrees)
+    if found.outliers > _FEW or not large.any():
+        return found
+    # Hubs that link to all groups alike raise r above the groups' eigenvalues, and so hide them.
+    sources, targets = links.ends()
+    rest = _solve(links.subgraph(~(large[sources] | large[targets])), least, most, random)
+    hidden = rest.vectors[:, : rest.sure_outliers]
+    seen = linalg.orth(found.vectors[:, : found.outliers])
+    new = np.flatnonzero(np.sum((seen.T @ hidden) ** 2, axis=0) < np.sum(hidden**2, axis=0) / 4)
+    return _sorted(
+        np.append(found.strengths, rest.strengths[new]), np.hstack([found.vectors, hidden[:, new]])
+    )
+
+
+def _solve(links: Links, least: int, most: int, random: np.random.Generator) -> Spectrum:
     if not links.edges:
         return Spectrum(np.zeros(least), random.standard_normal((links.nodes, least), np.float32))
     degrees = links.degrees.astype(np.float32)

@@ -15,6 +15,7 @@ from planted.propagation import Links
 _SAMPLE = 5000
 _RESTARTS = 24
 _TRUST = 0.8
+_LOPSIDED = 0.9
 _CLEAR = 1.02
 """An eigenvector this strong is a good start whatever the features add."""
 
@@ -28,7 +29,7 @@ def embeddings(
     count = groups - 1 if enough or groups <= 4 else max(spectrum.outliers, 3)
     by_graph = [spectrum.vectors[:, :count]]
     alike = spectrum.strengths > 1
-    if groups > 2 and alike.sum() >= groups - 1 and not alike[:count].all():
+    if alike.sum() >= groups - 1 and not alike[:count].all():
         by_graph.append(spectrum.vectors[:, np.flatnonzero(alike)[:count]])
     if features is None:
         return by_graph
@@ -74,7 +75,7 @@ def varied(
     points: np.ndarray, groups: int, labels: np.ndarray | None, random: np.random.Generator
 ) -> np.ndarray:
     """Another guess, after stretching each dimension at random."""
-    stretch = random.uniform(0.4, 1.6, points.shape[1]).astype(np.float32)
+    stretch = random.uniform(0.4, 1.6, points.shape[1:]).astype(np.float32)
     return guess(points * stretch, groups, labels, random, quick=True)
 
 
@@ -103,9 +104,19 @@ def matching(reference: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
 
 
 def _soften(assigned: np.ndarray, groups: int) -> np.ndarray:
-    return (np.eye(groups, dtype=np.float32) * _TRUST + (1 - _TRUST) / groups).take(
-        assigned, axis=0
-    )
+    """The doubt is shared by size, or it would swamp a small group."""
+    shares = (np.bincount(assigned, minlength=groups) + 1) / (len(assigned) + groups)
+    rows = _TRUST * np.eye(groups) + (1 - _TRUST) * shares
+    return rows.astype(np.float32).take(assigned, axis=0)
+
+
+def _halves(values: np.ndarray) -> np.ndarray:
+    """Split by sign; but a small group holds nearly all of the vector, and the rest is noise."""
+    for side in values, -values:
+        own = side[side > 0]
+        if own @ own > _LOPSIDED * (values @ values):
+            return (side > own @ own / own.sum() / 2).astype(np.intp)
+    return (values > 0).astype(np.intp)
 
 
 def _cluster(
@@ -113,7 +124,7 @@ def _cluster(
 ) -> np.ndarray:
     """k-means, on a sample of the points. Where restarts differ, take their consensus."""
     if groups == 2 and points.shape[1] == 1:
-        return (points[:, 0] > 0).astype(np.intp)
+        return _halves(points[:, 0])
     from scipy.cluster import vq
 
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
@@ -130,9 +141,8 @@ def _cluster(
     padded = np.hstack([points[rows], lengths[rows] / np.sqrt(groups)])
     pivots = linalg.qr(padded.T, mode="r", pivoting=True)[1][:groups]
     if quick or points.shape[1] < 2 * groups:
-        return vq.vq(directions, ranked(sample, [pivots], min(64 // groups, 2 if quick else 6))[0])[
-            0
-        ]
+        centres = ranked(sample, [pivots], min(64 // groups, 2 if quick else 6))[0]
+        return vq.vq(directions, centres)[0]
     best = ranked(sample, [pivots], _RESTARTS)[: _RESTARTS // 2]
     votes = np.hstack([np.eye(groups, dtype="f")[vq.vq(directions, each)[0]] for each in best])
     return vq.vq(votes, ranked(votes[rows], [], 8)[0])[0]

@@ -15,6 +15,8 @@ from planted.core.vector import exp
 from planted.propagation.memory import AHEAD, inlined, prefetch
 
 Array = np.ndarray
+Index = int | np.unsignedinteger
+"""Unsigned, where it matters, to spare the check for a negative index."""
 Shape = tuple[int, ...]
 """The number of states: a tuple of that length, which the compiler unrolls, or just (number,)."""
 
@@ -83,7 +85,7 @@ def sweep_nodes(
             _count(shape, reply, messages, slot, one_between, pairs, kind)
             _send(shape, reply, total, damping, messages, np.uint32(reverse[slot]))
             # Each edge's own normaliser is 1 / total, and is met from both ends.
-            overlaps *= total
+            overlaps *= np.float64(total)
             if not 1e-200 < overlaps < 1e200:
                 log_evidence += math.log(overlaps) / 2
                 overlaps = 1.0
@@ -117,9 +119,9 @@ def _mean_field(
 def _factor(
     shape: Shape,
     affinity: Array,
-    kind: int,
+    kind: Index,
     messages: Array,
-    slot: int,
+    slot: Index,
     one_between: bool,
     factors: Array,
     k: int,
@@ -174,10 +176,10 @@ def _count(
     shape: Shape,
     reply: Array,
     messages: Array,
-    slot: int,
+    slot: Index,
     one_between: bool,
     pairs: Array,
-    kind: int,
+    kind: Index,
 ) -> None:
     """Add the joint belief of an edge's two ends, short of the affinity that the caller applies."""
     if one_between:
@@ -192,7 +194,7 @@ def _count(
 
 @inlined
 def _send(
-    shape: Shape, reply: Array, total: float, damping: float, messages: Array, slot: int
+    shape: Shape, reply: Array, total: np.float32, damping: float, messages: Array, slot: Index
 ) -> None:
     scale = (np.float32(1) - damping) / total
     if damping:
