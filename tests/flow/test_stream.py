@@ -123,6 +123,22 @@ def test_a_level_is_a_gaussian_process_whatever_the_order_and_gaps():
     assert stats.kstest(errors, "norm").pvalue > 0.01
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"Period ending": pd.date_range("2020-01", periods=20, freq="MS").strftime("%b %Y")},
+        {"ds": pd.date_range("2020-01", periods=20)},
+        {"Week": np.arange(20)},
+        {"year": 1990 + np.arange(20)},
+    ],
+)
+def test_a_level_finds_its_time_last_in_a_table_with_the_newest_row_first(times):
+    table = pd.DataFrame({"y": np.random.default_rng(0).normal(np.arange(20)), "note": "ok"})
+    expected = stream(table, model="local-level", target="y").table
+    found = stream(table[["note", "y"]].assign(**times)[::-1], model="local-level").table
+    assert found[["mean", "sd"]].to_numpy() == pytest.approx(expected[["mean", "sd"]].to_numpy())
+
+
 def test_a_level_allows_for_the_doubt_in_its_learned_scales():
     covered = []
     for seed in range(60):
@@ -130,7 +146,7 @@ def test_a_level_allows_for_the_doubt_in_its_learned_scales():
         path = np.cumsum(rng.normal(0, 2, 30))
         found = stream(pd.DataFrame({"y": rng.normal(path)}), model="local-level").table
         covered.append(found["low"][0] < path[-1] < found["high"][0])
-    # The likeliest scales alone cover 72%; 85% is three standard errors below 95%.
+    # 85% is three standard errors below 95%.
     assert np.mean(covered) > 0.85
 
 

@@ -5,6 +5,7 @@ the estimate comes from their likeliest values, and a flow runs for each of a fe
 ones. Every sd is then the root mean square error over all of these flows.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from planted.flow import columns, priors, scales
 from planted.flow.backend import Array, jnp
 from planted.flow.online import ParticleFlow
 from planted.flow.plot import Z95
+from planted.flow.wording import rounded
 
 _TIME_NAMES = ("time", "date", "datetime", "timestamp", "t", "year")
+_PERIOD_NAMES = ("hour", "day", "week", "month", "quarter", "period")
 _LEAST_TO_LEARN = 8
 _MOST_STEPS_A_ROW = 20
 
@@ -33,14 +36,14 @@ class Level:
     def __init__(
         self,
         first: pd.DataFrame,
-        target: str,
+        target: str | None,
         *,
         time: str | None,
         noise: float | None,
         step: float | None,
     ) -> None:
+        target, self.time = _roles(first, target, time)
         self.column, self.gaps = target, 0
-        self.time = columns.named(first, time) if time else _time_column(first.drop(columns=target))
         self.tick, self.latest = 0.0, None
         table, positions = self._ordered(first)
         values = columns.numbers(table[target])
@@ -111,7 +114,7 @@ class Level:
         return [
             f"Noise {noise:.4g} and step {step:.4g} (sd), with the rows {order}. "
             + (doubt if len(self.scales) > 1 else "For these, one pass is exact."),
-            f"Next value: {following['predicted']:.6g} ± {following['sd']:.3g} (sd).",
+            f"Next value: {rounded(following['predicted'], following['sd'])} (sd).",
         ]
 
     def _ordered(self, table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
@@ -169,10 +172,31 @@ def _track(before: ParticleFlow, after: ParticleFlow) -> np.ndarray:
     return np.where(informed, track, np.nan)
 
 
+def _roles(table: pd.DataFrame, target: str | None, time: str | None) -> tuple[str, str | None]:
+    """The target and the time. The last column is the target, unless it is the only time."""
+    last = table.columns[-1] if target is None else target
+    time = columns.named(table, time) if time else _time_column(table.drop(columns=last))
+    if target is None and len(table.columns) > 1 and (time or _time_column(table[[last]])) == last:
+        return table.columns[-2], last
+    return last, time
+
+
 def _time_column(table: pd.DataFrame) -> str | None:
-    """A column with a name like "date", if it tells the rows apart."""
-    found = (find_column(table, name) for name in _TIME_NAMES)
-    return next((name for name in found if name and table[name].dropna().is_unique), None)
+    """A column that tells the rows apart: one named like "date", or else any that holds times."""
+    named = [name for name in (find_column(table, name) for name in _TIME_NAMES) if name]
+    found = itertools.chain(named, (name for name in table if _holds_times(table[name])))
+    return next((name for name in found if table[name].dropna().is_unique), None)
+
+
+def _holds_times(column: pd.Series) -> bool:
+    if column.dtype.kind in "biuf":
+        # Months or weeks that start again with the year are not in order of their numbers.
+        in_order = column.is_monotonic_increasing or column.is_monotonic_decreasing
+        return in_order and find_column(column.to_frame(), *_PERIOD_NAMES) is not None
+    try:
+        return bool(_times(column.head(100)).notna().all() and _times(column).notna().all())
+    except PlantedError:
+        return False
 
 
 def _times(column: pd.Series) -> pd.Series:

@@ -140,7 +140,7 @@ def stream(
     model : str
         The model to fit.
     target : str, optional
-        The column to explain. By default, the last.
+        The column to explain. By default the last, or for a level the last but its time.
     features : list of str, optional
         The columns that explain it. By default, all others that can.
     positive : str, optional
@@ -149,7 +149,7 @@ def stream(
         Of the coefficients of features scaled to an sd of 0.5. By default 1 (5 for a linear
         model, whose target is scaled to 1), and wider for any that the data show to be large.
     time : str, optional
-        The column that orders a local level's rows. By default, one named like date or time.
+        The column that orders a local level's rows. By default, one of dates or named like time.
     noise : float, optional
         The sd of a local level's measurements. By default, learned.
     step : float, optional
@@ -183,11 +183,12 @@ def stream(
     first = next(pieces, None)
     if not isinstance(first, pd.DataFrame):
         raise PlantedError("There are no rows to fit. Give a table with named columns.")
-    column = first.columns[-1] if target is None else columns.named(first, target)
+    column = None if target is None else columns.named(first, target)
     fit: Level | Coefficients
     if model == "local-level":
         fit = Level(first, column, time=time, noise=noise, step=step)
     else:
+        column = first.columns[-1] if column is None else column
         fit = Coefficients(first, model, column, whole=whole, rng=generator(rng), **regression)  # type: ignore[arg-type]
     skipped: list[str] = []
     for piece in itertools.chain([first], pieces):
@@ -197,13 +198,15 @@ def stream(
         if watch:
             watch(f"{fit.summary()['observations']:,} rows: {headline(fit.estimates())}")
     if not fit.summary()["observations"]:
-        raise PlantedError(f"No row has both {column} and every feature. Name the features to use.")
+        raise PlantedError(
+            f"No row has both {fit.column} and every feature. Name the features to use."
+        )
     if isinstance(fit, Coefficients) and whole and replay is not False:
         fit.replay()
     given = isinstance(fit, Coefficients) and predict is not None
     return Stream(
         table=fit.estimates(),
-        summary=fit.summary() | {"target": column},
+        summary=fit.summary() | {"target": fit.column},
         settings={"model": model, "target": target, "replay": replay, "rng": rng}
         | regression
         | level,

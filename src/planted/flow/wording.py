@@ -11,9 +11,15 @@ _SHOWN = 5
 def headline(table: pd.DataFrame) -> str:
     """The estimates on one line; of many, those that stand out most from zero."""
     shown = table if len(_slopes(table)) <= _SHOWN else clearest(table, _SHOWN)
-    parts = [f"{spoken(row.parameter)} {_rounded(row.mean, row.sd)}" for row in shown.itertuples()]
+    parts = [f"{spoken(row.parameter)} {rounded(row.mean, row.sd)}" for row in shown.itertuples()]
     rest = f"; and {len(table) - len(shown)} more" if len(table) > len(shown) else ""
     return "; ".join(parts) + rest + "."
+
+
+def rounded(mean: float, sd: float) -> str:
+    """Four digits of the mean, or more if its sd is small enough to need them."""
+    digits = np.clip(np.ceil(np.log10(1 + abs(mean) / sd)) + 2, 4, 15) if sd > 0 else 4
+    return f"{mean:.{digits:.0f}g} ± {sd:.2g}"
 
 
 def spoken(name: object) -> str:
@@ -56,9 +62,3 @@ def verdict(summary: dict[str, Any]) -> list[str]:
 def _slopes(table: pd.DataFrame) -> pd.DataFrame:
     slopes = table[~table["parameter"].isin(["intercept", "noise (sd)"])]
     return slopes if len(slopes) else table
-
-
-def _rounded(mean: float, sd: float) -> str:
-    """Four digits of the mean, or more if its sd is small enough to need them."""
-    digits = np.clip(np.ceil(np.log10(1 + abs(mean) / sd)) + 2, 4, 15) if sd > 0 else 4
-    return f"{mean:.{digits:.0f}g} ± {sd:.2g}"
