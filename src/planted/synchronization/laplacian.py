@@ -59,7 +59,8 @@ class Laplacian:
         self, nodes: int, sources: Array, targets: Array, weights: Array, *, eliminate: bool
     ) -> None:
         self.degrees = np.bincount(sources, weights, nodes) + np.bincount(targets, weights, nodes)
-        self._shares = self.degrees / self.degrees.sum()
+        self._ones, self._volume = np.ones(nodes), self.degrees.sum()
+        self._shares = self.degrees / self._volume
         self._factor = None
         if eliminate:
             self._factor = _eliminate(nodes, sources, targets, weights)
@@ -67,13 +68,14 @@ class Laplacian:
     def precondition(self, right: Array, shift: float = np.inf) -> Array:
         """Roughly (L + `shift` D)⁻¹ `right`, for a small shift; by default, of mean zero."""
         columns = right.reshape(len(right), -1)
-        total = np.ones(len(columns)) @ columns
-        x = columns - np.outer(self._shares, total)
+        total = self._ones @ columns
+        x = columns.copy()
+        _add_outer(x, self._shares, -total)
         if self._factor is None:
             x /= self.degrees[:, None]
         else:
             _substitute(*self._factor, x)
-        x += total / (shift * self.degrees.sum()) - self._shares @ x
+        _add_outer(x, self._ones, total / (shift * self._volume) - self._shares @ x)
         return x.reshape(right.shape)
 
 
@@ -219,17 +221,33 @@ def _doubled(values: Array) -> Array:
 def _substitute(
     order: Array, pivots: Array, starts: Array, neighbours: Array, shares: Array, x: Array
 ) -> None:
-    """Solve in place, forwards and then backwards. The node that was left over is held at zero."""
-    for step in range(len(order)):
-        for column in range(x.shape[1]):
-            value = x[order[step], column]
-            for k in range(starts[step], starts[step + 1]):
-                x[np.uint32(neighbours[k]), column] += shares[k] * value
-    for column in range(x.shape[1]):
-        x[neighbours[starts[-1] - 1], column] = 0.0
-    for step in range(len(order) - 1, -1, -1):
-        for column in range(x.shape[1]):
-            value = x[order[step], column] / pivots[step]
-            for k in range(starts[step], starts[step + 1]):
-                value += shares[k] * x[np.uint32(neighbours[k]), column]
-            x[order[step], column] = value
+    """Solve in place, forwards and then backwards. The node that was left over is held at zero.
+
+    Three columns go at once. Where fewer are left, the last is repeated, which does no harm.
+    """
+    last = x.shape[1] - 1
+    for first in range(0, last + 1, 3):
+        a, b, c = np.uint32(first), np.uint32(min(first + 1, last)), np.uint32(min(first + 2, last))
+        for step in range(len(order)):
+            i = np.uint32(order[step])
+            u, v, w = x[i, a], x[i, b], x[i, c]
+            for k in range(np.uint64(starts[step]), np.uint64(starts[step + 1])):
+                j, s = np.uint32(neighbours[k]), shares[k]
+                x[j, a], x[j, b], x[j, c] = x[j, a] + s * u, x[j, b] + s * v, x[j, c] + s * w
+        i = np.uint32(neighbours[starts[-1] - 1])
+        x[i, a] = x[i, b] = x[i, c] = 0.0
+        for step in range(len(order) - 1, -1, -1):
+            i = np.uint32(order[step])
+            u, v, w = x[i, a] / pivots[step], x[i, b] / pivots[step], x[i, c] / pivots[step]
+            for k in range(np.uint64(starts[step]), np.uint64(starts[step + 1])):
+                j, s = np.uint32(neighbours[k]), shares[k]
+                u, v, w = u + s * x[j, a], v + s * x[j, b], w + s * x[j, c]
+            x[i, a], x[i, b], x[i, c] = u, v, w
+
+
+@kernel
+def _add_outer(x: Array, left: Array, right: Array) -> None:
+    """``x += np.outer(left, right)``, at which NumPy is slow when the rows are short."""
+    for row in range(len(left)):
+        for column in range(len(right)):
+            x[row, column] += left[row] * right[column]
