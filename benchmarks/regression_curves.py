@@ -21,7 +21,7 @@ from planted import learning_curve
 from planted.regression import ridge
 
 random = np.random.default_rng(11)
-pilots = int(sys.argv[1]) if sys.argv[1:] else 40
+pilots = int(sys.argv[1]) if sys.argv[1:] else 60
 tasks = {
     "digits": (*datasets.load_digits(return_X_y=True), 200),
     "diabetes": (*datasets.load_diabetes(return_X_y=True), 100),
@@ -46,7 +46,7 @@ def held_out_error(X, y, count):
 
 
 print(f"{'data':15}{'pilot':>6}{'truth':>9}{'ours':>7}{'power law':>11}{'covered':>9}")
-misses = []
+misses, coverages = [], []
 for name, X, y, pilot in [(k, X, y, n // cut) for cut in (1, 2) for k, (X, y, n) in tasks.items()]:
     splits = np.clip(3000 // (len(X) - 4 * pilot), 6, 60)
     truth = np.mean([held_out_error(X, y, 4 * pilot) for _ in range(splits)])
@@ -60,7 +60,7 @@ for name, X, y, pilot in [(k, X, y, n // cut) for cut in (1, 2) for k, (X, y, n)
     rows = np.array(rows)
     misses.append(np.abs(rows[:, :2] / truth - 1))
     ours, power = np.median(misses[-1], axis=0)
-    covered = rows[:, 2].mean()
+    coverages.append(covered := rows[:, 2].mean())
     print(f"{name:15}{pilot:6}{truth:9.3g}{ours:7.0%}{power:11.0%}{covered:9.0%}", flush=True)
 ours, power = np.median(np.concatenate(misses), axis=0)
-print(f"{'all':30}{ours:7.0%}{power:11.0%}")
+print(f"{'all':30}{ours:7.1%}{power:11.1%}{np.mean(coverages):9.1%}")

@@ -1,19 +1,22 @@
 """Time a 100-point curve and a threshold, beside Tree-AMP, and a user's own prior and channel.
 
-Peer: Tree-AMP (``tramp``), which needs its calls to networkx 1 updated before it runs. Without
-it, only our times are printed. Nothing is reused between calls: each builds its prior anew.
+Peer: Tree-AMP, with a checkout of github.com/sphinxteam/tramp on PYTHONPATH. Without it, only our
+times are printed. Nothing is reused between calls: each builds its prior anew.
 
     python benchmarks/replica_speed.py
 """
 
 import importlib.util
-import timeit
 import warnings
+from functools import partial
 
+import networkx as nx
 import numpy as np
+from timing import race
 
 from planted import replica
 
+HAS_PEER = importlib.util.find_spec("tramp") is not None
 MODELS = {
     "compressed sensing": (
         lambda: (replica.GaussBernoulli(0.2), replica.Linear(0)),
@@ -33,39 +36,37 @@ MODELS = {
 }
 
 
-def timed(work, repeats):
-    """The median time of `work`, and its answer."""
-    answers = []
-    times = timeit.repeat(lambda: answers.append(work()), number=1, repeat=repeats)
-    return np.median(times), answers[-1]
+def mimic_networkx_1():
+    """Tree-AMP expects lists where networkx now gives iterators and views."""
+
+    def listing(function):
+        return lambda *arguments, **options: list(function(*arguments, **options))
+
+    nx.topological_sort = listing(nx.topological_sort)
+    nx.DiGraph.node = property(lambda graph: graph.nodes)
+    for name in "predecessors", "successors":
+        setattr(nx.DiGraph, name, listing(getattr(nx.DiGraph, name)))
 
 
 def compare(name, model, settings, alphas):
-    curve_time, curve = timed(lambda: replica.solve(*model(), alpha=alphas).mse, 101)
-    point_time, point = timed(lambda: replica.thresholds(*model()).algorithmic, 101)
-    print(f"{name}: curve {curve_time * 1e3:.2f} ms, threshold {point_time * 1e3:.2f} ms")
-    if importlib.util.find_spec("tramp") is None:
+    ours = {
+        "curve": lambda: replica.solve(*model(), alpha=alphas).mse,
+        "threshold": lambda: replica.thresholds(*model()).algorithmic,
+    }
+    fast = race(101, **ours)
+    print(f"{name}:", ", ".join(f"{job} {1e3 * seconds:.2f} ms" for job, seconds in fast.items()))
+    if not HAS_PEER:
         return
     from tramp.experiments.critical_alpha import find_critical_alpha, find_state_evolution_mse
     from tramp.models import glm_state_evolution as build
 
-    warnings.simplefilter("ignore")
-    slow, theirs = timed(
-        lambda: [find_state_evolution_mse("x", 1e-3, x, build, **settings) for x in alphas], 1
-    )
-    gap = np.median(np.abs(curve - theirs))
-    print(f"  Tree-AMP curve {slow:.2f} s: {slow / curve_time:,.0f}x (median gap {gap:.0e})")
-    for options in {}, {"alpha_tol": 1e-3}:
-        slow, theirs = timed(
-            lambda options=options: find_critical_alpha(
-                "x", 1e-3, "perfect", alphas[0], alphas[-1], build, **options, **settings
-            ),
-            1,
-        )
-        print(
-            f"  Tree-AMP threshold {options or 'by default'} {slow:.2f} s: "
-            f"{slow / point_time:,.0f}x ({theirs:.6f} against our {point:.6f})"
-        )
+    point = partial(find_state_evolution_mse, "x", 1e-3, model_builder=build, **settings)
+    search = partial(find_critical_alpha, "x", 1e-3, "perfect", *alphas[[0, -1]], build, **settings)
+    for job, work in ("curve", lambda: [point(x) for x in alphas]), ("threshold", search):
+        answers = []
+        slow = race(1, peer=lambda work=work, answers=answers: answers.append(work()))["peer"]
+        gap = np.median(np.abs(ours[job]() - np.array(answers[0])))
+        print(f"  Tree-AMP {job} {slow:.2f} s: {slow / fast[job]:,.0f}x (median gap {gap:.0e})")
 
 
 def own_density():
@@ -80,6 +81,8 @@ def own_noise():
     return replica.Likelihood(lambda y, z: 2.5 * np.exp(-5 * np.abs(y - z)), support=(-7, 7))
 
 
+warnings.simplefilter("ignore")
+mimic_networkx_1()
 for name, row in MODELS.items():
     compare(name, *row)
 for name, model in {
@@ -88,5 +91,6 @@ for name, model in {
     "a likelihood with Laplace noise": lambda: (replica.Gaussian(), own_noise()),
     "that density and that likelihood": lambda: (own_density(), own_noise()),
 }.items():
-    seconds, _ = timed(lambda model=model: replica.solve(*model(), alpha=np.arange(1, 101) / 40), 5)
+    alphas = np.arange(1, 101) / 40
+    seconds = race(3, ours=lambda model=model, x=alphas: replica.solve(*model(), alpha=x))["ours"]
     print(f"{name}: curve {seconds * 1e3:.0f} ms")

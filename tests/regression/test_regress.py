@@ -192,6 +192,7 @@ def test_text_gaps_and_constants_are_handled_and_reported(random):
     assert fit.predict(table[6:]) == approx(y[6:].to_numpy(), abs=0.05)
     assert not regress(table, np.full(90, 0.1)).summary["found"]
     assert ", against a" in repr(fit)
+    assert "'A', 'a' count as different" in repr(regress(table.assign(site=["a", "A"] * 45), y))
     for wrong, cause in ({"site": "c"}, "not fitted with 'c'"), ({"dose": "high"}, "has text"):
         with pytest.raises(PlantedError, match=cause):
             fit.predict(table.assign(**wrong))

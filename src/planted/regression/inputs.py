@@ -123,7 +123,7 @@ def encode(table: pd.DataFrame, columns: pd.DataFrame) -> np.ndarray:
 
 def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     rows: list[tuple[str, str, str | None, str | None]] = []
-    left_out = defaultdict(list)
+    left_out, notes = defaultdict(list), []
     for (name, dtype), filled in zip(table.dtypes.items(), table.count(), strict=True):
         if dtype.kind == "c":
             raise PlantedError(f"Column {name!r} is complex. Split it into two real columns.")
@@ -142,13 +142,23 @@ def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
                 left_out["neither numbers nor a few categories"].append(name)
             else:
                 usual = counts.idxmax()
+                notes += _twins(name, counts.index)
                 rows += [(f"{name}={x}", name, x, usual) for x in counts.index.drop(usual)]
-    notes = [f"Left out as {why}: {listed(names)}." for why, names in left_out.items()]
+    notes += [f"Left out as {why}: {listed(names)}." for why, names in left_out.items()]
     if not rows:
         cause = ["X has no column of numbers or categories.", *notes, "Check the table."]
         raise PlantedError(" ".join(cause))
     names = ["feature", "source", "level", "reference"]
     return pd.DataFrame(rows, columns=names, dtype="str"), notes
+
+
+def _twins(name: str, levels: pd.Index) -> list[str]:
+    """A note on levels that may be one level, typed twice. Co and CO show why none are merged."""
+    plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    twins = levels[plain.duplicated(keep=False)]
+    if twins.empty:
+        return []
+    return [f"In {name!r}, {listed(twins)} count as different. If they are not, spell them alike."]
 
 
 def _too_few(count: int, fewest: int) -> PlantedError:
