@@ -33,7 +33,7 @@ def write_index(
         record = {"file": str(path), "folder": folder.name if outcome.done else None}
         record["failure"] = None if outcome.done else outcome.lines[0]
         summary = (outcome.summary or {}).items()
-        single = {key: value for key, value in summary if not isinstance(value, list | dict)}
+        single = {key: value for key, value in summary if isinstance(value, int | float | str)}
         records.append(record | single | record)
     done = sum(outcome.done for _, _, outcome in rows)
     lines = [f"{done:,} of {len(rows):,} files are done. {_TABLE} has the figures of each."]

@@ -124,6 +124,31 @@ def tally(lines: np.ndarray, line: int, x: int, value: Any) -> tuple[Any, Any]:
     return present, count
 
 
+def hide_bright_spots(found: Survey, down: Axis, across: Axis) -> None:
+    """Blank the blocks in which a spot is so bright that it would pass for background and noise.
+
+    Its motion changes a block's mean far more than the noise of the block's pixels could.
+    """
+    change = np.diff(found.blocks, axis=0, prepend=found.blocks[-1:])
+    change -= _frame_medians(change)
+    change = change**2 * (np.outer(np.diff(down.edges), np.diff(across.edges)) / 2).astype("f4")
+    moving = (change > 220 * _frame_medians(change)) & (change > 12 * found.variances)
+    if moving.mean() < 0.005:
+        return
+    from scipy import ndimage
+
+    moving = ndimage.maximum_filter(moving, 3)
+    if moving.mean() < 0.8:
+        found.blocks[moving] = found.variances[moving] = np.nan
+
+
+def _frame_medians(blocks: np.ndarray) -> np.ndarray:
+    """Of the blocks that exist, shaped to broadcast."""
+    values = np.sort(blocks.reshape(len(blocks), -1), axis=1)
+    middle = np.sum(~np.isnan(values), axis=1, keepdims=True) // 2
+    return np.take_along_axis(values, middle, axis=1)[..., None]
+
+
 def keep_significant(values: np.ndarray) -> np.ndarray:
     """Smooth a series, along its first axis, by dropping the cosines that are like the rest."""
     waves = fft.dct(values, axis=0, norm="ortho")
@@ -172,7 +197,7 @@ def _fill(blocks: np.ndarray, missing: np.ndarray) -> np.ndarray:
     return blocks[tuple(nearest)]
 
 
-def has_stripes(means: np.ndarray, pixels: int) -> bool:
+def has_stripes(means: np.ndarray, pixels: float) -> bool:
     """Do the means of lines, of this many pixels each, jump more than noise of sd one explains?
 
     Sixth differences are blind to anything as smooth as a spot.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planted.core import progress
-from planted.tracking import defects, levels, search, tubes
+from planted.tracking import defects, levels, motion, search, tubes
 from planted.tracking.appearance import Population, Trait
 from planted.tracking.camera import USUAL_PSF, Footage
 from planted.tracking.guess import Guess, guess
@@ -51,8 +51,8 @@ def follow(
             start = guess(footage.residual, footage.width, footage.given)
             refiner = _first_search(footage, start, rng)
         # A lone or faint particle gives a poor guess, but then corrects it.
-        if abs(math.log(refiner.psf / start.psf)) > 0.25:
-            start = _learned(refiner, start)
+        if better := _corrected(refiner, start):
+            start = better
             refiner.clear()
             refiner = _first_search(footage, start, rng)
     with progress.stage("Searching for fainter particles"):
@@ -163,6 +163,22 @@ def _learned(refiner: Refiner, start: Guess) -> Guess:
     return Guess(start.sign, refiner.psf, step)
 
 
+def _corrected(refiner: Refiner, start: Guess) -> Guess | None:
+    """A better guess, if the tracks show that this one was far off."""
+    moved, counted = motion.moves(refiner.points)
+    if not counted.any():
+        return None
+    # Whole moves, since a search knows no velocities; their median, since some are false links.
+    step = float(np.median(np.hypot(*moved[:, counted]))) / 1.18
+    learned = _learned(refiner, start)
+    # Particles that vanish soon pass for fast ones.
+    if refiner.given.step is None and start.step > max(0.9 * start.psf, 2 * step):
+        return learned._replace(step=max(step, learned.psf / 2))
+    if abs(math.log(learned.psf / start.psf)) > 0.25:
+        return learned._replace(step=refiner.given.step or max(step, learned.step))
+    return None
+
+
 def _in_data_units(footage: Footage, refiner: Refiner, learned: Guess) -> Block:
     points = refiner.points
     if len(points):
@@ -173,7 +189,9 @@ def _in_data_units(footage: Footage, refiner: Refiner, learned: Guess) -> Block:
         points = tubes.trim(points, np.ones(len(points), bool))[0]
     population = refiner.population
     points["amplitude"] = footage.amplitudes(points)
+    footage.unskew(points)
     footage.unbin(points)
-    noise = refiner.levels.grain * footage.typical_noise() * footage.averaging()
+    noise = (refiner.levels.grain * footage.typical_noise()) ** 2
+    noise = math.sqrt(max(noise - footage.dither**2, noise / 100)) * footage.averaging()
     notes = footage.notes | footage.describe(refiner.levels)
     return Block(points, population, learned.scaled(footage.binning), noise, notes)

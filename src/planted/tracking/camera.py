@@ -60,7 +60,7 @@ class Footage:
         offset = self.offset = np.broadcast_to(offset, self.frames.shape[1:]).astype(real, "C")
 
         def convert(part: slice) -> None:
-            piece = raw[span.start + part.start : span.start + part.stop]
+            piece = defects.without_padding(raw[span.start + part.start : span.start + part.stop])
             piece = np.ascontiguousarray(bin_pixels(piece, self.binning), real)
             _convert(piece, offset, real(1 / self.unit), self.residual[part])
 
@@ -76,6 +76,9 @@ class Footage:
         pixels = defects.history(self.residual, self.width)
         self.raw_mean = pixels.mean.astype(float) * self.unit + self.offset
         self.hide(defects.blank(pixels))
+        if dither := noise.add_dither(self.frames):
+            pixels = defects.history(self.residual, self.width)
+        self.dither = dither * self.unit
         static, gain = self.flatten(pixels)
         self.static = static.astype(float) * self.unit + self.offset
         pairs = sample(self.frames, 2, 200_000)
@@ -106,6 +109,9 @@ class Footage:
         length, height, width = self.frames.shape
         down, across = background.axis(height, self.psf), background.axis(width, self.psf)
         survey = background.survey(self.residual, down, across, noise=raw is not None)
+        present = np.isfinite(survey.blocks).mean()
+        if raw is not None:
+            background.hide_bright_spots(survey, down, across)
         coefficients = background.fit(survey.blocks, down, across)
         if self.given.background is not None:
             coefficients *= 0
@@ -122,7 +128,9 @@ class Footage:
         rows = survey.rows - coefficients @ modes_x.mean(axis=0) @ modes_y.T
         columns = survey.columns - modes_y.mean(axis=0) @ coefficients @ modes_x.T
         stripes = []
-        for index, (means, count) in enumerate([(rows, width), (columns, height)]):
+        for index, (means, count) in enumerate(
+            [(rows, width * present), (columns, height * present)]
+        ):
             if not self.stripes[index] and self.given.background is None:
                 self.stripes[index] = background.has_stripes(means * pixel_gain.mean(), count)
             stripes.append(np.nan_to_num(means) * (self.stripes[index] and raw is None))
@@ -142,6 +150,8 @@ class Footage:
         sd = self.pixel_noise * found.grain * self.averaging()
         skew = self.sign * found.skew * self.averaging()
         gain, offset = noise.photon_scale(self.static, sd, skew, self.frames.size)
+        if self.dither:
+            gain = offset = None
         level = float(np.median(self.static[::4, ::4]))
         return {"background": level, "gain": gain, "offset": offset, "stripes": any(self.stripes)}
 
@@ -149,13 +159,30 @@ class Footage:
         """The factor by which binning has lowered white noise."""
         return self.binning ** (self.dimensions / 2)
 
-    def amplitudes(self, points: np.ndarray) -> np.ndarray:
-        """The spots' peak heights, in the data's units."""
-        y, x = (
+    def _pixels(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(
             np.clip(np.rint(points[name]).astype(int), 0, size - 1)
             for name, size in zip("yx", self.pixel_noise.shape, strict=True)
         )
-        unit = self.pixel_noise[y, x] * self.frame_noise[points["frame"]]
+
+    def unskew(self, points: np.ndarray) -> None:
+        """Undo the pull of the noise map: dividing by it moves a spot towards the quieter side."""
+        if not np.ptp(self.pixel_noise):
+            return
+        from scipy import ndimage
+
+        logs, places = np.log(self.pixel_noise), np.stack([points["y"], points["x"]])
+        for axis in range(2 - self.dimensions, 2):
+            slope = np.gradient(logs, axis=axis)
+            bend = np.gradient(slope, axis=axis)[self._pixels(points)]
+            square = 1 / np.maximum(points["width"] ** -2 - bend, points["width"] ** -2 / 2)
+            shift = square * ndimage.map_coordinates(slope, places, order=1, mode="nearest")
+            points["yx"[axis]] += shift
+            points["yx"[axis] + "_sample"] += shift
+
+    def amplitudes(self, points: np.ndarray) -> np.ndarray:
+        """The spots' peak heights, in the data's units."""
+        unit = self.pixel_noise[self._pixels(points)] * self.frame_noise[points["frame"]]
         return points["strength"] / spot_norm(points["width"], self.dimensions) * unit
 
     def unbin(self, points: np.ndarray) -> None:
@@ -166,8 +193,9 @@ class Footage:
                 points[name] = points[name] * factor + (factor - 1) / 2
             points[f"v{axis}"] *= factor
             points[f"{axis}_var"] *= factor**2
-        for name, power in ("width", 1), ("step", 1), ("move_step", 1), ("move_var", 2):
-            points[name] *= factor**power
+        for name in "width", "step", "move_step", "spacing":
+            points[name] *= factor
+        points["move_var"] *= factor**2
 
     def for_one_frame(self) -> "Footage":
         """The same camera, with one empty frame in place of the movie."""

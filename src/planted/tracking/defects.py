@@ -18,8 +18,8 @@ from planted.tracking.background import tally
 from planted.tracking.filters import Blur
 from planted.tracking.levels import clipped_rms
 
-_SHARPEST = 2.5
-"""How many times brighter than its neighbours a spot's centre can be: that of a width of 0.74."""
+_SHARP, _SHARPEST = 2.5, 8.0
+"""How many times brighter than its neighbours a spot's centre is, at widths of 0.74 and 0.5."""
 _FLASH = 5.0
 _MOST_FLASHES = 0.003
 """If more than this share of the pixels flash, that is the noise itself, such as single photons."""
@@ -56,11 +56,13 @@ def _add_up(residual: np.ndarray, top: int, bottom: int, sums: np.ndarray) -> No
                         tally(sums[y], 2, x, change * change)
 
 
-def _sides(image: np.ndarray) -> list[np.ndarray]:
-    """The mean of each pixel's two neighbours, along each axis that has any."""
-    padded = np.pad(np.nan_to_num(image), 1, mode="reflect")
-    sides = [(padded[1:-1, :-2] + padded[1:-1, 2:]) / 2]
-    return [*sides, (padded[:-2, 1:-1] + padded[2:, 1:-1]) / 2] if len(image) > 1 else sides
+def _sides(image: np.ndarray, gap: int = 1) -> np.ndarray:
+    """The mean of the two pixels at this distance from each, along each axis that has any."""
+    padded = np.pad(np.nan_to_num(image), gap, mode="reflect")
+    sides = [padded[gap:-gap, : -2 * gap] + padded[gap:-gap, 2 * gap :]]
+    if len(image) > 1:
+        sides.append(padded[: -2 * gap, gap:-gap] + padded[2 * gap :, gap:-gap])
+    return np.stack(sides) / 2
 
 
 def roughness(image: np.ndarray) -> float:
@@ -68,12 +70,23 @@ def roughness(image: np.ndarray) -> float:
     return clipped_rms(np.diff(image[:: 1 + image.size // 50_000], n=2, axis=1)) / math.sqrt(6)
 
 
+def _sharp(centre: np.ndarray, sides: np.ndarray, error: float) -> np.ndarray:
+    """Whether, along some axis, a pixel stands out with less spill than the optics would leave."""
+    height, spill = np.abs(centre), np.sign(centre) * sides
+    narrow_spot = (spill > 3 * error) & (height < _SHARPEST * spill)
+    return ((height > 5 * error + _SHARP * np.maximum(spill + error, 0)) & ~narrow_spot).any(axis=0)
+
+
 def hot(pixels: PixelHistory, grain: float) -> np.ndarray:
     """Pixels of a flattened movie that are offset, or noisy, as their neighbours are not."""
     mean = pixels.mean
     error = max(grain / math.sqrt(pixels.frames), roughness(mean))
-    spill = np.min([np.sign(mean) * side for side in _sides(mean)], axis=0)
-    offset = np.abs(mean) > 5 * error + _SHARPEST * np.maximum(spill + error, 0)
+    near = _sides(mean)
+    # Beside a bright spot the background's fit is off, so ask against the surroundings too.
+    offset = _sharp(mean, near, error)
+    if offset.any():
+        pedestal = _sides(mean, 2)
+        offset &= _sharp(mean - pedestal, near - pedestal, error)
     around = np.maximum(np.min(_sides(pixels.variance), axis=0), grain**2)
     noisy = pixels.variance > around * (4 + 40 / pixels.frames)
     # Where light is so scarce that one photon makes a pixel stand out, none is at fault.
@@ -88,6 +101,24 @@ def blank(pixels: PixelHistory) -> np.ndarray:
     from scipy import ndimage
 
     return ndimage.binary_opening(still, np.ones((min(len(still), 9), 9)))
+
+
+def without_padding(raw: np.ndarray) -> np.ndarray:
+    """Make NaN of the zeros that registration leaves along the edges, and of their blended rim."""
+    if raw[..., 0].all() and raw[..., -1].all():
+        return raw
+    zero = raw == 0
+    padding = np.logical_and.accumulate(zero, axis=-1)
+    padding |= np.logical_and.accumulate(zero[..., ::-1], axis=-1)[..., ::-1]
+    padded = np.count_nonzero(padding)
+    # In counts of photons, or against a black background, zero is a reading like any other.
+    if padded > raw.size / 2 or np.count_nonzero(zero) - padded > 0.005 * raw.size:
+        return raw
+    from scipy import ndimage
+
+    axes = (-2, -1) if raw.shape[-2] > 1 else (-1,)
+    padding = ndimage.maximum_filter(padding, 3, mode="constant", cval=True, axes=axes)
+    return np.where(padding, np.float32(np.nan), raw)
 
 
 def ceiling(pixels: np.ndarray) -> float | None:

@@ -57,6 +57,8 @@ def sample(frames: np.ndarray, run: int, pixels: int) -> np.ndarray:
     starts = np.linspace(0, length - run, length // run).astype(int)
     corners = [(t, y, x) for t in starts for y in tops for x in lefts]
     corners = [corners[index] for index in np.random.default_rng(0).permutation(len(corners))]
+    # In a movie that bleaches fast, the first frames are the only ones with particles.
+    corners.insert(0, corners.pop(next(k for k, corner in enumerate(corners) if not corner[0])))
     runs: list[np.ndarray] = []
     for t, y, x in corners:
         piece = frames[t : t + run, y : y + rows, x : x + columns]

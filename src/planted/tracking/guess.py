@@ -76,6 +76,9 @@ def _by_skewness(
         significance[index] = mean / math.sqrt(
             variance**3 * (1 / samples + 4 * lasting**3 / places)
         )
+        # A fast spot lands on its own dark ring, which reverses the product but not the cube.
+        cube = float(np.mean(band * band * band)) * np.sign(mean)
+        significance[index] *= cube > -max(0.3 * variance**1.5, 2 * abs(mean))
         # In units of what white noise gives by chance.
         response[index] = mean * scale**dimensions
     candidates = np.abs(significance) > 4.5

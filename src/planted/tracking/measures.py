@@ -22,6 +22,7 @@ def position_variances(points: np.ndarray, dimensions: int) -> np.ndarray:
     position between them. How freely is the correlation between the slopes of their images.
     """
     variances = np.stack([points["y_var"], points["x_var"]], dtype=float)
+    variances = np.maximum(variances, points["spacing"] ** 2 / 12)  # A grid's own rounding.
     pairs = records.neighbours(points, 4 * float(np.median(points["width"])))
     one, other = np.concatenate([pairs, pairs[:, ::-1]]).T
     square = points["width"][one] ** 2 + points["width"][other] ** 2

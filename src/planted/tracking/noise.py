@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from planted.tracking import background
+from planted.tracking.filters import sample
 
 
 def gains(
@@ -26,6 +27,13 @@ def gains(
         float(np.median(typical[typical > 0])) if (typical > 0).any() else variances[usable].mean()
     )
     typical = np.clip(typical, level / 50, level * 50)
+    if (typical < level / 2).any():
+        from scipy import ndimage
+
+        # A small quiet island is a codec's work, and holds as much noise at a spot's scale.
+        closings = (ndimage.grey_closing(np.nan_to_num(typical), size) for size in [(7, 1), (1, 7)])
+        around = np.minimum(*closings)
+        typical = np.where(typical < around / 2, around, typical)
     logs = background.fit(np.log(typical / level)[None], down, across)[0]
     logs = down.pixel_modes.astype("f4") @ logs @ across.pixel_modes.astype("f4").T
     in_time = _middle((variances / typical).reshape(len(variances), -1), axis=1)
@@ -36,6 +44,21 @@ def gains(
     in_time = background.keep_significant(np.log(np.clip(in_time, 0.1, 10)))
     in_time -= np.median(in_time)
     return np.exp(-in_time / 2), np.exp(np.clip(logs, -4, 4) / -2, dtype="f4") / math.sqrt(level)
+
+
+def add_dither(frames: np.ndarray) -> float:
+    """Add noise of 0.4 counts to frames whose pixels seldom change, and return its sd.
+
+    Where photons are that scarce, or a codec has frozen the noise, every count would be an outlier.
+    """
+    changes = np.abs(np.diff(sample(frames, 2, 100_000), axis=1))
+    changed = changes[changes > 0]
+    if not 0 < 3 * changed.size < np.count_nonzero(changes == 0):
+        return 0.0
+    sd, random = 0.4 * float(np.quantile(changed, 0.25)), np.random.default_rng(0)
+    for plane in frames:
+        plane += sd * random.standard_normal(plane.shape, np.float32)
+    return sd
 
 
 def _middle(values: np.ndarray, axis: int) -> np.ndarray:

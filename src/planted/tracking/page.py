@@ -33,8 +33,8 @@ def sections(tracks: "Tracks") -> list[Section]:
         return [*parts, Section("Why nothing was found", text)]
     motion = (
         "From paths drawn from the posterior, which do not understate motion as the smoothed ones "
-        "do, with the drift removed. Points that bend below the line mean confinement; above it, "
-        "directed motion."
+        "do, with the drift removed. Points that bend well below the line mean confinement; "
+        "above it, directed motion. Long lags rest on few moves, and stray by chance."
     )
     checks = (
         "A sudden change in the count points to a change in the movie. Positions of moving "

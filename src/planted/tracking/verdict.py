@@ -11,7 +11,10 @@ from planted.tracking.search import HALO, HALO_WIDTH
 
 _SAME = 1.3
 """In spot widths: tracks this close for most of their time are one particle."""
-_NARROWEST = 0.65
+_RING = 0.06
+"""Of a spot's strength: what a piece of its first diffraction ring can reach."""
+_NARROWEST, _NARROWEST_FAINT_AND_STILL = 0.47, 0.65
+"""Narrower marks are single electrons, or hot pixels too faint to have been hidden."""
 
 
 def particles(
@@ -38,7 +41,7 @@ def _shadowed(points: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndar
     strength, seen = points["strength"], points["presence"] > 0.5
     distance = records.gap(points, one, other) / points["width"][other]
     lesser = points["evidence"][one] < points["evidence"][other]
-    halo = HALO * strength[other] * np.exp(-0.5 * (distance / HALO_WIDTH) ** 2)
+    halo = strength[other] * np.maximum(HALO * np.exp(-0.5 * (distance / HALO_WIDTH) ** 2), _RING)
     hidden = seen[other] & ((lesser & (distance < _SAME)) | (strength[one] < halo))
     before, after = (at[other] for at in tubes.nearest_seen(points, seen))
     hidden |= (before >= 0) & (after > before) & lesser & (distance < 2 * _SAME)
@@ -56,7 +59,8 @@ def _looks_like_a_spot(points: np.ndarray, levels: Levels, psf: float, widest: f
     in_a_row = seen & np.roll(seen, 1) & ~records.is_first(points)
     plausible &= 3 * records.per_track(points, in_a_row) > records.per_track(points, seen)
     log_width = records.track_mean(points, points["seen_width"], points["width_weight"])
-    plausible &= (travel > 1) | (log_width > math.log(_NARROWEST))
+    trusted = (travel > 1) | (height > 5 * levels.noise)
+    plausible &= log_width > np.log(np.where(trusted, _NARROWEST, _NARROWEST_FAINT_AND_STILL))
     # A spot that is very wide, or nowhere in particular, is a bump in the background.
     located = records.track_mean(points, points["x_var"], seen) < 0.8 * psf**2
     return plausible & located & (log_width < math.log(widest))
