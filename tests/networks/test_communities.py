@@ -44,8 +44,11 @@ def test_unequal_sizes_hubs_and_many_groups(model):
 def test_hubs_that_link_to_everyone_hide_nothing(nodes, hubs):
     graph, truth, _ = simulate(nodes=nodes, snr=1.7, rng=0)
     fans = sparse.csr_array(np.random.default_rng(0).random((nodes, hubs)) < 1.5 / hubs)
-    table = communities(sparse.block_array([[graph, fans], [fans.T, None]])).table
-    assert ami(truth, table["group"][:nodes]) > 0.65
+    graph = sparse.block_array([[graph, fans], [fans.T, None]])
+    assert ami(truth, communities(graph).table["group"][:nodes]) > 0.65
+    given = communities(graph, groups=2).table
+    assert ami(truth, given["group"][:nodes]) > 0.65
+    assert given["confidence"].mean() > 0.8
 
 
 def test_tiny_groups():
@@ -187,7 +190,13 @@ def test_features_follow_their_nodes():
     edges = np.column_stack(graph.nonzero())  # The isolated nodes come back with the features.
     table = pd.DataFrame(values).sample(frac=1, random_state=0)
     named = table.assign(name=[f"n{node}" for node in table.index])
-    tables = table, named, table.reset_index(names="Node"), named.reset_index(names="id")
+    tables = (
+        table.rename("{:03}".format),
+        table,
+        named,
+        table.reset_index(names="Node"),
+        named.reset_index(names="id"),
+    )
     for features in values, sparse.csr_array(values), *tables:
         found = communities(edges, features=features, groups=2).table
         found = found.sort_values("node", ignore_index=True)

@@ -81,7 +81,9 @@ def attach_labels(graph: Graph, labels: Any) -> tuple[Graph, np.ndarray, pd.Inde
 
 
 def _positions(ids: pd.Index, wanted: pd.Index) -> np.ndarray:
-    """Where each of `wanted` is among the unique `ids`, or −1. The number 7 matches "7"."""
+    """Where each of `wanted` is among the unique `ids`, or −1. The number 7 matches "007"."""
+    if ids.dtype.kind in "iu" or wanted.dtype.kind in "iu":  # Spreadsheets drop leading zeros.
+        ids, wanted = _unpadded(ids), _unpadded(wanted)
     if ids.dtype.kind in "iuf" and wanted.dtype.kind in "iuf":
         return ids.get_indexer(wanted)
     # pandas saves the whole numbers of a column with gaps as 7.0.
@@ -89,6 +91,11 @@ def _positions(ids: pd.Index, wanted: pd.Index) -> np.ndarray:
     text |= {str(node): position for position, node in enumerate(ids)}
     spellings = ((str(node), str(node).removesuffix(".0")) for node in wanted)
     return np.array([text.get(exact, text.get(short, -1)) for exact, short in spellings], int)
+
+
+def _unpadded(ids: pd.Index) -> pd.Index:
+    digits = ids.inferred_type == "string" and ids.str.fullmatch(r"[0-9]{1,18}").all()
+    return numbers if digits and (numbers := ids.astype(np.int64)).is_unique else ids
 
 
 def _keyed(
@@ -145,6 +152,7 @@ def _rows(
         raise PlantedError(
             f"The {what} list node '{ids[ids.duplicated()][0]}' twice. Keep one row."
         )
+    ids = _unpadded(ids) if nodes.dtype.kind in "iu" else ids
     rows = _positions(ids, nodes)
     if not (rows >= 0).any():
         raise PlantedError(

@@ -21,7 +21,7 @@ from scipy import sparse
 from planted.networks.contextual import centred_product, joint_product, joint_spectrum
 from planted.networks.features import Features
 from planted.networks.rewiring import rewired
-from planted.networks.spectrum import Spectrum, branching, hubs, spectrum
+from planted.networks.spectrum import Spectrum, branching, spectrum
 from planted.propagation import Links
 
 LEVEL = 0.05
@@ -123,7 +123,7 @@ def _whole(links: Links, features: Features | None, random: np.random.Generator)
     graphs = sparse.csr_array((ones, np.concatenate(columns), starts), (len(starts) - 1,) * 2)
     start = np.tile(random.standard_normal(len(nodes), np.float32), (samples + 1, 1))
 
-    scale = (degrees + np.float32(branching(degrees[~hubs(degrees)]) - 1)) ** -0.5
+    scale = (degrees + np.float32(branching(degrees) - 1)) ** -0.5
     lowest, highest = _extremes(
         lambda x: scale * centred_product(graphs, degrees, scale * x), start
     )

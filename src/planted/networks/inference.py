@@ -18,7 +18,8 @@ from planted.networks.detection import LEVEL, detect
 from planted.networks.features import prepare
 from planted.networks.result import Communities
 from planted.networks.simplify import simplify
-from planted.networks.spectrum import Spectrum, spectrum
+from planted.networks.spectrum import Spectrum, hubs, spectrum
+from planted.propagation import Links
 
 MOST_GROUPS = 2000
 _MOST_MESSAGES = 2_000_000_000
@@ -99,7 +100,7 @@ def communities(
     summary: dict[str, Any] = {"found": p_value <= LEVEL, "p_value": p_value}
     if most == 1 or (groups is None and p_value > LEVEL):
         beliefs = np.ones((links.nodes, 1), np.float32)
-        return _result(graph, problem, rank, beliefs, names, summary, settings)
+        return _result(graph, links, rank, beliefs, names, summary, settings)
 
     with progress.stage("Fitting the groups"):
         vectors = vectors or spectrum(links, least, most + 1, random)
@@ -108,6 +109,15 @@ def communities(
             problem = replace(problem, features=None)
             found = _fit(problem, vectors, groups, most, random)
             graph = graph.noting("The features were left out: their groups are not the links'.")
+        if groups and problem.features is None and selection.sets_hubs_apart(problem, found):
+            # That spends one of the groups asked for on a few nodes. Can the rest fill them all?
+            rest = links.without(hubs(links.degrees))
+            if (others := spectrum(rest, least, most + 1, random)).sure_outliers >= groups - 1:
+                problem, vectors = replace(problem, links=rest), others
+                found = _fit(problem, vectors, groups, most, random)
+                graph = graph.noting(
+                    "The hubs would take a group of their own, so their links were unused."
+                )
         if degree_correction is None and (plain := selection.without_correction(problem, found)):
             found, problem = plain, replace(problem, corrected=False)
     with progress.stage("Weighing the doubt"):
@@ -117,7 +127,7 @@ def communities(
     if groups is None and len(found.used) > 0.9 * most and most < links.nodes:
         note = f"There may be more groups than the {most} that were tried. Set groups to try more."
         graph = graph.noting(note)
-    return _result(graph, problem, rank, beliefs, names, summary, settings)
+    return _result(graph, links, rank, beliefs, names, summary, settings)
 
 
 def _fit(
@@ -159,7 +169,7 @@ def _probabilities(
 
 def _result(
     graph: Graph,
-    problem: Problem,
+    links: Links,
     rank: np.ndarray,
     beliefs: np.ndarray,
     names: pd.Index | None,
@@ -167,7 +177,7 @@ def _result(
     settings: dict[str, Any],
 ) -> Communities:
     """Number the groups from the largest, unless labels name them, and restore the nodes' order."""
-    links, groups = problem.links, beliefs.shape[1]
+    groups = beliefs.shape[1]
     if names is None:
         sizes = np.bincount(beliefs.argmax(axis=1), minlength=groups)
         beliefs = beliefs.take(np.argsort(-sizes, kind="stable"), axis=1)

@@ -10,7 +10,7 @@ from planted.core.threads import thread_map
 from planted.networks import starts
 from planted.networks.blocks import MOST_SWEEPS, Fit, Problem, fit
 from planted.networks.confidence import too_many_triangles
-from planted.networks.spectrum import Spectrum
+from planted.networks.spectrum import Spectrum, hubs
 
 _EDGES_PER_RATE = 50
 _FEW_GROUPS, _MANY_GROUPS = 12, 64
@@ -143,6 +143,13 @@ def misled_by_features(problem: Problem, spectrum: Spectrum, found: Fit) -> bool
     # Twice the log-likelihood ratio of the links, against a χ² that chance would rarely pass.
     blind = 2 * problem.links.edges * found.information < found.groups**2 + 10
     return blind and (spectrum.sure_outliers > 0 or not features.spikes)
+
+
+def sets_hubs_apart(problem: Problem, found: Fit) -> bool:
+    """Whether some group is mostly hubs."""
+    assigned = found.beliefs.argmax(axis=1)
+    among = np.bincount(assigned, hubs(problem.links.degrees))
+    return bool((2 * among > np.bincount(assigned)).any())
 
 
 def without_correction(problem: Problem, corrected: Fit) -> Fit | None:

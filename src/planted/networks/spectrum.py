@@ -71,11 +71,10 @@ def spectrum(links: Links, least: int, most: int, random: np.random.Generator) -
     if found.outliers > _FEW or not large.any():
         return found
     # Hubs that link to all groups alike raise r above the groups' eigenvalues, and so hide them.
-    sources, targets = links.ends()
-    rest = _solve(links.subgraph(~(large[sources] | large[targets])), least, most, random)
+    rest = _solve(links.without(large), least, most, random)
     hidden = rest.vectors[:, : rest.sure_outliers]
     seen = linalg.orth(found.vectors[:, : found.outliers])
-    new = np.flatnonzero(np.sum((seen.T @ hidden) ** 2, axis=0) < np.sum(hidden**2, axis=0) / 4)
+    new = np.flatnonzero(np.sum((seen.T @ hidden) ** 2, axis=0) < np.sum(hidden**2, axis=0) / 20)
     return _sorted(
         np.append(found.strengths, rest.strengths[new]), np.hstack([found.vectors, hidden[:, new]])
     )

@@ -29,7 +29,7 @@ def embeddings(
     count = groups - 1 if enough or groups <= 4 else max(spectrum.outliers, 3)
     by_graph = [spectrum.vectors[:, :count]]
     alike = spectrum.strengths > 1
-    if alike.sum() >= groups - 1 and not alike[:count].all():
+    if groups > 2 and alike.sum() >= groups - 1 and not alike[:count].all():
         by_graph.append(spectrum.vectors[:, np.flatnonzero(alike)[:count]])
     if features is None:
         return by_graph

@@ -63,6 +63,11 @@ class Links:
         sources, targets = self.ends()
         return link(self.nodes, sources[kept], targets[kept])
 
+    def without(self, nodes: np.ndarray) -> "Links":
+        """The same nodes, less every edge of those that the mask `nodes` marks."""
+        sources, targets = self.ends()
+        return self.subgraph(~(nodes[sources] | nodes[targets]))
+
 
 def link(nodes: int, sources: np.ndarray, targets: np.ndarray) -> Links:
     """Lay out the edges between `sources` and `targets`, which count from 0 and hold no loop."""
