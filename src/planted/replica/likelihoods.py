@@ -21,6 +21,7 @@ from planted.replica.priors import evaluate
 MAX_OUTCOMES = 4097
 _REACH = 8
 _FEW = 16
+_BAND_ROWS = 16
 
 
 class Likelihood(Channel):
@@ -166,19 +167,19 @@ def _blur(
     z: np.ndarray, table: np.ndarray, means: np.ndarray, variance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Average the rows of `table` over N(mean, variance); also give the slope in the mean."""
-    from scipy.sparse import csr_array
-
-    step = z[1] - z[0]
-    half = int(7.5 * np.sqrt(variance) / step) + 1
-    cells = np.rint((means - z[0]) / step).astype(int)[:, None] + np.arange(-half, half + 1)
-    offsets = z[0] + step * cells - means[:, None]
-    kernel = np.exp(offsets**2 / (-2 * variance))
-    kernel /= kernel.sum(axis=1, keepdims=True)
-    layout = np.clip(cells, 0, len(z) - 1).ravel(), np.arange(0, cells.size + 1, cells.shape[1])
-    averaged, slopes = (
-        csr_array((band.ravel(), *layout), shape=(len(means), len(z))) @ table
-        for band in (kernel, kernel * offsets / variance)
-    )
+    step, blocks = z[1] - z[0], []
+    reach = 7.5 * np.sqrt(variance) + step
+    # The means ascend, so a few at a time need only a slab of the table, and one dense product.
+    for some in np.array_split(means, -(-len(means) // _BAND_ROWS)):
+        first, last = (some[[0, -1]] + [-reach, reach] - z[0]) / step
+        cells = np.arange(round(first), round(last) + 1)
+        offsets = z[0] + step * cells - some[:, None]
+        kernel = np.exp(np.minimum(offsets**2, reach**2) / (-2 * variance))
+        kernel *= np.abs(offsets) < reach
+        kernel /= kernel.sum(axis=1, keepdims=True)
+        slab = table.take(cells, axis=0, mode="clip")
+        blocks.append([kernel @ slab, kernel * offsets @ slab / variance])
+    averaged, slopes = np.concatenate(blocks, axis=1)
     return averaged, slopes
 
 
