@@ -21,7 +21,7 @@ from planted import learning_curve
 from planted.regression import ridge
 
 random = np.random.default_rng(11)
-pilots = int(sys.argv[1]) if sys.argv[1:] else 60
+pilots = int(sys.argv[1]) if sys.argv[1:] else 40
 tasks = {
     "digits": (*datasets.load_digits(return_X_y=True), 200),
     "diabetes": (*datasets.load_diabetes(return_X_y=True), 100),

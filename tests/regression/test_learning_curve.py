@@ -36,6 +36,11 @@ def test_forecasts_land_near_the_error_at_four_times_the_pilot():
     assert np.sum((table["low"] < truth) & (truth < table["high"])) >= 10
 
 
+def test_the_upper_bound_never_rises_with_more_rows():
+    table = learning_curve(*make_friedman1(200, noise=1, random_state=0)).table
+    assert table["high"].is_monotonic_decreasing and (table["high"] > table["error"]).all()
+
+
 def test_more_rows_of_noise_promise_nothing():
     random = np.random.default_rng(0)
     curve = learning_curve(random.normal(size=(200, 10)), random.normal(size=200))

@@ -114,6 +114,9 @@ def learning_curve(
     measured = pd.DataFrame({"samples": [count // 4, count // 2, count], "error": errors})
     error = _forecast(fits, measured, sizes)
     low, high = _interval(fits, error, sizes / count)
+    # More rows never hurt a tuned fit, so an upper bound holds for all larger tables too.
+    bounds = _interval(fits, _forecast(fits, measured, count * _FACTORS), _FACTORS)[1]
+    high = np.minimum(high, np.interp(sizes / count, _FACTORS, np.minimum.accumulate(bounds)))
     return LearningCurve(
         table=pd.DataFrame({"samples": sizes, "error": error, "low": low, "high": high}),
         summary={

@@ -73,6 +73,8 @@ class Regression(Result):
         for row in rows[likely[rows.index]].head(5).itertuples():
             against = "" if pd.isna(row.reference) else f", against {row.reference}"
             lines.append(f"  {row.feature}: {row.mean:.4g} ± {row.sd:.2g}{against}")
+        if likely.sum() > 5:
+            lines.append(f"  and {likely.sum() - 5:,} more")
         for group in groups[:5]:
             lines.append(
                 f"{inputs.listed(group['features'])} are too alike to tell apart. Their joint "
