@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from planted import reconstruct
 from planted.fields import simulate
+from planted.fields.noise_profile import relative_sd
 from planted.fields.simulation import known_spectrum
 
 
@@ -52,6 +53,43 @@ def test_photon_counts_are_noisier_where_they_are_bright():
     result = reconstruct(counts)
     assert rmse(result, truth) < 0.9 * np.std(counts - truth)
     assert np.mean(np.abs(result.mean - truth) < 1.96 * result.sd) > 0.85
+
+
+@pytest.mark.parametrize("kind", ["few photons", "in proportion"])
+def test_lopsided_noise_does_not_pass_for_a_lognormal_field(kind):
+    truth, rng = 3 * np.exp(simulate(rng=4).truth), np.random.default_rng(0)
+    data = (
+        rng.poisson(truth) if kind == "few photons" else truth * rng.gamma(16, 1 / 16, (128, 128))
+    )
+    result = reconstruct(data)
+    assert rmse(result, truth) < 0.5 * np.std(data - truth)
+    assert np.mean(np.abs(result.mean - truth) < 1.96 * result.sd) > 0.9
+
+
+@pytest.mark.parametrize("shape", [(3000,), (96, 96)])
+def test_noise_that_varies_is_learned_and_is_no_field(shape):
+    truth = simulate(shape=shape, length=40, rng=2).truth
+    sd = np.where(np.arange(shape[-1]) < 0.7 * shape[-1], 0.1, 0.6)
+    noise = sd * np.random.default_rng(0).normal(size=shape)
+    result = reconstruct(truth + noise)
+    assert result.summary["noise_range"] == pytest.approx([0.1, 0.6], rel=0.2)
+    assert rmse(result, truth) < 1.15 * rmse(reconstruct(truth + noise, noise=sd), truth)
+    assert not reconstruct(noise).summary["found"]
+
+
+def test_neither_even_noise_nor_a_rough_patch_is_varying_noise():
+    rng = np.random.default_rng(0)
+    for shape in [(200,), (5000,), (90, 70), (20, 24, 28)]:
+        assert all(relative_sd(rng.standard_t(5, shape)) is None for _ in range(10))
+    texture = ndimage.gaussian_filter(rng.normal(size=(96, 96)), 0.7) * (np.arange(96) < 40)
+    assert relative_sd(texture + rng.normal(0, 0.02, texture.shape)) is None
+
+
+def test_a_sharp_peak_is_known_as_well_as_its_datum():
+    y, x = np.indices((64, 64))
+    data = -80 * np.exp(-((y - 30) ** 2 + (x - 20) ** 2) / 6)
+    result = reconstruct(data + np.random.default_rng(0).normal(0, 0.1, y.shape), noise=0.1)
+    assert result.summary["model"] == "edges" and result.sd.max() < 0.1001
 
 
 def test_sparse_counts_are_nothing_but_a_faint_spot_is_found():

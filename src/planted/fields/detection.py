@@ -76,15 +76,15 @@ def structure_of_points(positions: np.ndarray, centred: np.ndarray, weights: np.
     index = np.ravel_multi_index(tuple(cells.T), grid.padded)
     total, weight = (
         np.bincount(index, values, grid.size).reshape(grid.padded)
-        for values in (weights * centred, weights * np.mean(weights * centred**2))
+        for values in (weights * centred, weights * _scale(centred, weights))
     )
     return structure(grid, total, weight)
 
 
 def structure_through(instrument: Instrument, centred: np.ndarray, weights: np.ndarray) -> float:
-    """The p-value of held data. Behind an operator, noise is simulated to see what it gives."""
-    grid = instrument.grid
-    weights = weights / np.mean((weights * centred**2)[weights > 0])
+    """The p-value of gridded data. Behind an operator, noise is simulated to see what it gives."""
+    grid, centred, weights = instrument.grid, instrument.hold(centred), instrument.hold(weights)
+    weights = weights / _scale(centred, weights)
     if instrument.operator is None:
         return structure(grid, weights * centred, weights)
     # An operator that smooths leaves too few modes for the bands, but ties neighbouring data.
@@ -100,6 +100,11 @@ def structure_through(instrument: Instrument, centred: np.ndarray, weights: np.n
     noise = np.array([powers(draw) for draw in draws], float)
     tails = map(_chi_square_tail, powers(weights * centred), noise.mean(0), 2 * noise.var(0))
     return min(2 * min(min(tails) * len(bands), in_order), 1.0)
+
+
+def _scale(centred: np.ndarray, weights: np.ndarray) -> float:
+    """The factor on the variances that makes the total power right, even if the weights are not."""
+    return float(np.sum((weights * centred) ** 2, dtype=float) / np.sum(weights, dtype=float))
 
 
 def excess(centred: np.ndarray, weights: np.ndarray) -> float:

@@ -25,6 +25,14 @@ class Problem:
     spectrum: Callable[[np.ndarray], np.ndarray] | None
     outliers: bool
     samples: int
+    profile: np.ndarray | None = None
+    """Where the noise is not given but is seen to vary, its sd up to a factor."""
+
+    def errors(self) -> np.ndarray:
+        """The sd of each value's noise: up to a factor, unless `noise` is given."""
+        if self.noise is not None:
+            return self.noise
+        return np.broadcast_to(1.0, self.values.shape) if self.profile is None else self.profile
 
     def needs_grid(self) -> bool:
         """Whether it asks for something that only the method for grids can do."""
@@ -36,8 +44,8 @@ class Problem:
 class Estimate:
     """A posterior in the data's units.
 
-    `mean`, `sd` and `samples` describe the field. `fitted`, `residual` and `outliers` have one
-    entry for each datum; `residual` is scaled so that the model expects it to have unit sd.
+    `mean`, `sd` and `samples` describe the field. `fitted`, `residual`, `outliers` and `noise` have
+    one entry for each datum; `residual` is scaled so that the model expects it to have unit sd.
     """
 
     mean: np.ndarray
@@ -46,6 +54,6 @@ class Estimate:
     fitted: np.ndarray
     residual: np.ndarray
     outliers: np.ndarray
-    noise: float
+    noise: np.ndarray
     spectrum: pd.DataFrame = field(default_factory=pd.DataFrame)
     learned: dict[str, Any] = field(default_factory=dict)

@@ -2,35 +2,47 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from planted.core import progress
 from planted.core.errors import PlantedError
-from planted.fields import detection, edges, outliers, scaling, shot_noise, uncertainty, white
+from planted.fields import (
+    detection,
+    noise_profile,
+    outliers,
+    posterior,
+    scaling,
+    shot_noise,
+    white,
+)
 from planted.fields.estimate import Estimate, Problem
 from planted.fields.grid import Grid
 from planted.fields.instrument import Instrument
 from planted.fields.learning import QUIETEST, Learner
 from planted.fields.links import Exponential, Quadratic
-from planted.fields.perturbation import FirstOrder
-from planted.fields.wiener import MOST_ITERATIONS, Filter
 
-_TOLERANCE = 5e-4
+_QUIETEST_REGION = 0.1
+"""As a share of the median noise; the solver would crawl for a quieter one."""
 
 
 def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
     """The posterior of the field."""
     values, noise = problem.values, problem.noise
+    if noise is None and problem.operator is None:
+        profile = noise_profile.relative_sd(values)
+        if profile is not None:
+            problem = replace(problem, profile=np.maximum(profile, _QUIETEST_REGION))
     grid = Grid(problem.shape, None if problem.kernel is None else max(problem.kernel.shape))
     instrument = Instrument(grid, problem.kernel, problem.operator)
     lone = np.zeros(values.shape, bool)
     if problem.outliers and (problem.operator is None or values.shape == problem.shape):
-        lone = outliers.spikes(values, 1.0 if noise is None else noise)
+        lone = outliers.spikes(values, problem.errors())
     known = np.isfinite(values) & ~lone
     data = np.where(known, values, 0.0)
-    weights = known * 1.0 if noise is None else np.where(known, noise, np.inf) ** -2.0
+    weights = np.where(known, problem.errors(), np.inf) ** -2.0
     flat: np.ndarray | float = 1.0
     if problem.operator is not None:
         flat = instrument.view(np.ones(grid.padded, grid.dtype)).reshape(values.shape)
@@ -39,8 +51,10 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
     structured = varies = False
     if units.scale > 1e-14 * np.abs(data).max():
         centred = known * (data - units.baseline) / units.scale
-        held = instrument.hold(centred), instrument.hold(weights / weights.max())
-        chance = detection.structure_through(instrument, *held)
+        test = partial(detection.structure_through, instrument)
+        tested = centred, weights / weights.max()
+        unmapped = noise is None and problem.operator is None
+        chance = noise_profile.despite_bursts(test, *tested) if unmapped else test(*tested)
         structured = chance < detection.FALSE_ALARMS
         if noise is not None:
             varies = detection.excess(centred * units.scale, weights) < detection.FALSE_ALARMS
@@ -51,7 +65,11 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
         units.scale = units.scale or float(weights.max() ** -0.5)
         chosen = _choose_units(problem, data, weights, units)
         if isinstance(chosen.link, Exponential) and noise is None and problem.operator is None:
-            weights = weights / shot_noise.relative_variance(data, known)
+            shot = shot_noise.measure(data, known)
+            if shot is not None and shot.pure:
+                # Left to be learned, the lopsided noise of a few photons would pass for the field.
+                return reconstruct_grid(replace(problem, noise=shot.sd, profile=None), rng)
+            weights = weights if shot is None else known * (np.median(shot.sd) / shot.sd) ** 2
         filtered = _filter(problem, instrument, chosen, data, weights, rng)
         if filtered is None and problem.model == "lognormal":
             raise PlantedError("A log-normal field could not be fitted. Leave out model.")
@@ -73,7 +91,7 @@ def _nothing(
 ) -> Estimate:
     centred = problem.values - units.baseline
     shape = problem.shape if instrument.mixes else None
-    estimate = white.unstructured(centred, problem.noise, lone, shape, problem.samples, rng)
+    estimate = white.unstructured(replace(problem, values=centred), lone, shape, rng)
     estimate.fitted = estimate.fitted + units.baseline
     if problem.operator is not None:
         gain = math.sqrt(instrument.exposure(instrument.hold(np.ones_like(centred))).max())
@@ -149,8 +167,7 @@ def _filter(
     if learner.failed:
         return None
     with progress.stage("Drawing error bars"):
-        learner.filter(_TOLERANCE)
-        estimate = _posterior(problem, learner, units, rng, first_order=weak)
+        estimate = posterior.on_grid(problem, learner, units, rng, first_order=weak)
     if lognormal and problem.model is None and instrument.mixes:
         fits = learner.settled and np.nanmean(estimate.residual[weights > 0] ** 2) < 1.5
         return estimate if fits else None
@@ -166,104 +183,6 @@ def _is_weak(units: scaling.Scaling, scaled: np.ndarray, weights: np.ndarray | N
     return bend < 0.1 and (weights is None or bend**2 * largest * math.sqrt(weights.max()) < 0.2)
 
 
-def _posterior(
-    problem: Problem,
-    learner: Learner,
-    units: scaling.Scaling,
-    rng: np.random.Generator,
-    *,
-    first_order: bool,
-) -> Estimate:
-    grid, instrument, wiener = learner.grid, learner.instrument, learner.wiener
-    whitened, errors = learner.whitened, learner.errors
-    evidence, evidence_sd = uncertainty.log_evidence(wiener, learner.target, whitened, rng)
-    evidence -= np.count_nonzero(wiener.weights) * math.log(units.scale)
-    expected = learner.simulated_misfit()
-    rough = uncertainty.rough_variance(wiener)
-    model = {Exponential: "lognormal", Quadratic: "quadratic"}.get(type(units.link), "linear")
-    adaptive = problem.model is None and problem.spectrum is None and model == "linear"
-    adaptive &= wiener.effort < MOST_ITERATIONS / 3
-    if adaptive and edges.has_edges(wiener, whitened, learner.probes[0].signal - errors[0]):
-        wiener, whitened = edges.adapt(wiener, wiener.source(learner.target), whitened, 1e-2)
-        rough, errors, model = rough * wiener.roughness**0.7, [], "edges"
-    mean = wiener.field(whitened)
-    fitted = wiener.observe(whitened) + (learner.data - learner.target)
-
-    count = int(np.clip(80_000 // grid.size, 2, 100)) + (instrument.operator is not None) * 12
-    seeds = rng.spawn(max(count + count % 2 - len(errors), len(errors) % 2))
-    tolerance = _TOLERANCE * (10 if model == "edges" else 1)
-    errors = errors + grid.map(lambda seed: wiener.error(wiener.probe(seed), tolerance), seeds)
-    fields = [wiener.field(error) for error in errors]
-    # These are drawn afresh, so that asking for samples does not change the error bars.
-    draws = grid.map(
-        lambda seed: wiener.field(wiener.error(wiener.probe(seed), tolerance)),
-        rng.spawn(problem.samples),
-    )
-    variance = uncertainty.calibrated_variance(grid, rough, fields)
-    if first_order:
-        assert isinstance(units.link, Quadratic)
-        expansion = _expand(learner, units.link.strength, variance, errors)
-        mean, evidence = expansion.mean(), evidence + expansion.log_partition_shift()
-        fields, draws = grid.map(expansion.sample, fields), grid.map(expansion.sample, draws)
-        variance = uncertainty.calibrated_variance(grid, rough, fields)
-        fitted = instrument.view(units.link.line(mean, variance).value)
-
-    if model == "lognormal" and learner.straightening is not None and not instrument.mixes:
-        denied = np.maximum(learner.precision / learner.noise - wiener.weights, 0)
-        mean, sharper = learner.straightening.sharpen(mean, variance, denied)
-        draws, variance = [draw * np.sqrt(sharper / variance) for draw in draws], sharper
-        fitted = np.expm1(mean + variance / 2)
-    mean, variance = mean[grid.inside], variance[grid.inside]
-    draws = [mean + draw[grid.inside] for draw in draws]
-    if isinstance(units.link, Quadratic) and not first_order:
-        branch = units.link.other_branch(mean, variance)
-        draws = [branch.sample(draw, rng) for draw in draws]
-        mean, variance = branch.moments(mean, variance)
-    field, sd = units.moments(mean, variance)
-    fitted = instrument.release(fitted).reshape(problem.values.shape).astype(float)
-    fitted = units.baseline + units.scale * fitted
-    precision = instrument.release(learner.precision).reshape(fitted.shape).astype(float)
-    used = precision > 0
-    assumed = units.scale * np.sqrt(learner.noise / np.where(used, precision, precision.max()))
-    noise = assumed if problem.noise is None else problem.noise
-    learned = {
-        "model": model,
-        "log_evidence": evidence,
-        "log_evidence_sd": evidence_sd,
-        "converged": learner.settled and wiener.effort < MOST_ITERATIONS,
-    }
-    if isinstance(units.link, Quadratic):
-        learned["nonlinearity"] = units.nonlinearity()
-        learned["solution"] = "first order" if first_order else "non-perturbative"
-    return Estimate(
-        mean=field,
-        sd=sd,
-        samples=np.reshape([units.restore(draw) for draw in draws], (-1, *grid.shape)),
-        fitted=fitted,
-        residual=(problem.values - fitted) / assumed / math.sqrt(expected),
-        outliers=np.zeros(problem.values.shape, bool),
-        noise=float(np.median(noise[used])),
-        spectrum=_spectrum_table(learner, 1.0 if model == "lognormal" else units.unit()),
-        learned=learned,
-    )
-
-
-def _expand(
-    learner: Learner, strength: float, variance: np.ndarray, errors: list[np.ndarray]
-) -> FirstOrder:
-    wiener: Filter = learner.wiener
-    instrument = learner.instrument
-    return FirstOrder(
-        strength,
-        lambda field: wiener.propagate(field, _TOLERANCE * strength**2),
-        lambda field: instrument.spread(wiener.weights * instrument.view(field)),
-        wiener.field(learner.whitened),
-        instrument.spread(wiener.weights * (learner.data - wiener.observe(learner.whitened))),
-        variance,
-        uncertainty.leverage(wiener, variance, errors),
-    )
-
-
 def given_power(
     grid: Grid, spectrum: Callable[[np.ndarray], np.ndarray], unit: float = 1.0
 ) -> np.ndarray:
@@ -273,23 +192,3 @@ def given_power(
     if not (np.isfinite(power).all() and power.min() >= 0 and power.max() > 0):
         raise PlantedError("spectrum must give finite powers, none negative and not all zero.")
     return np.maximum(power, 1e-14 * power.max()).astype(grid.dtype)
-
-
-def _spectrum_table(learner: Learner, unit: float) -> pd.DataFrame:
-    """Ring averages of the field's power, and of what the data show and the model expects."""
-    spectrum, wiener = learner.spectrum, learner.wiener
-    noise = 1 / wiener.typical
-    columns = {
-        "power": spectrum.mean(wiener.power),
-        "measured": learner.periodogram.power,
-        "expected": spectrum.mean(wiener.seen) + noise,
-        "noise": np.full(len(spectrum.modes), noise),
-    }
-    modes = np.bincount(spectrum.ring, spectrum.modes)
-    used = modes > 0.5
-
-    def average(values: np.ndarray) -> np.ndarray:
-        return np.bincount(spectrum.ring, spectrum.modes * values)[used] / modes[used]
-
-    table = {name: average(values) * unit**2 for name, values in columns.items()}
-    return pd.DataFrame({"frequency": average(spectrum.wavenumber)} | table)

@@ -89,8 +89,12 @@ class Reconstruction(Result):
             places = _beside(
                 where.iloc[lone[0]].drop(columns="index", errors="ignore"), index=lone[0]
             )
-        good = estimate.residual[np.isfinite(estimate.residual) & ~estimate.outliers]
-        summary = {"found": estimate.learned["found"], "noise": estimate.noise} | estimate.learned
+        used = np.isfinite(estimate.residual) & ~estimate.outliers
+        good, noise = estimate.residual[used], estimate.noise[used]
+        low, typical, high = np.nanquantile(noise, [0.02, 0.5, 0.98])
+        summary = {"found": estimate.learned["found"], "noise": typical} | estimate.learned
+        if high > 1.2 * low:
+            summary["noise_range"] = [low, high]
         summary |= {"outliers": len(places), "residual_sd": np.sqrt(np.mean(good**2))}
         if source is not None and source.origin.get("unit"):
             summary["unit"] = source.origin["unit"]
@@ -125,6 +129,11 @@ class Reconstruction(Result):
             f"The noise is {summary['noise']:.3g}{unit}, and the typical error of the result "
             f"{np.nanmedian(self.sd):.3g}{unit}."
         )
+        if "noise_range" in summary:
+            low, high = summary["noise_range"]
+            lines.append(
+                f"The noise varies from place to place, from {low:.3g} to {high:.3g}{unit}."
+            )
         if "nonlinearity" in summary:
             lines.append(
                 f"The nonlinearity is {summary['nonlinearity']:.3g} ({summary['solution']})."

@@ -86,7 +86,7 @@ def reconstruct_scattered(
     known = np.isfinite(values)
     lone = np.zeros(len(values), bool)
     shape = None if at is None else (len(at),)
-    plain = white.unstructured(values, noise, lone, shape, samples, rng)
+    plain = white.unstructured(problem, lone, shape, rng)
     level, scale = float(np.mean(values[known])), float(np.std(values[known]))
     weights = np.ones(known.sum()) if noise is None else noise[known] ** -2.0
     centred = values[known] - np.average(values[known], weights=weights)
@@ -118,7 +118,7 @@ def reconstruct_scattered(
     )
     found = varies or gain > 10 or (gain > 3 and chance < detection.FALSE_ALARMS) or chance < 1e-7
     if gain < 3 and chance > 1e-7:
-        plain = white.unstructured(values, noise, lone, shape, samples, rng)
+        plain = white.unstructured(problem, lone, shape, rng)
         plain.learned["found"] = bool(varies)
         return plain
 
@@ -143,7 +143,7 @@ def reconstruct_scattered(
         fitted=level + scale * mean[0, own],
         residual=residual,
         outliers=lone,
-        noise=scale * math.sqrt(typical),
+        noise=scale * np.sqrt(model.noise * variances),
         spectrum=pd.DataFrame({"frequency": frequency / length, "power": power, "noise": floor}),
         learned={
             "found": bool(found),

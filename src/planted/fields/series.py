@@ -6,12 +6,14 @@ to put in. A transit so keeps its depth, and the calm stretches their narrow err
 """
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from planted.core import progress
-from planted.fields import detection, outliers, selection, white
+from planted.fields import detection, noise_profile, outliers, selection, white
 from planted.fields.estimate import Estimate, Problem
 from planted.fields.oscillators import LINE_QUALITY, Model, Points, Smoothed
 from planted.fields.selection import Search
@@ -31,7 +33,11 @@ def reconstruct_series(
     steps = np.diff(times[known])
     step = float(np.median(steps[steps > 0])) if steps.any() else 1.0
     clock = (times - times[known[0]]) / step
-    errors = np.ones(len(known)) if noise is None else noise[known]
+    if noise is None:
+        profile = noise_profile.relative_sd(values[known], clock[known])
+        if profile is not None:
+            problem = replace(problem, profile=np.interp(clock, clock[known], profile))
+    errors = problem.errors()[known]
     lone = np.zeros(values.shape, bool)
     if find_outliers:
         lone[known] = outliers.spikes(values[known], errors)
@@ -43,9 +49,9 @@ def reconstruct_series(
     chance, varies = 1.0, False
     if usable := bool(np.ptp(centred) > 0 and np.ptp(clock[good]) > 0 and len(good) > 4):
         cells = clock[good, None] / selection.resolution(clock[good])
-        chance = detection.structure_of_points(
-            cells, centred / centred.std(), weights / weights.max()
-        )
+        test = partial(detection.structure_of_points, cells)
+        tested = centred / centred.std(), weights / weights.max()
+        chance = noise_profile.despite_bursts(test, *tested) if noise is None else test(*tested)
     if noise is not None:
         varies = detection.excess(centred, weights) < detection.FALSE_ALARMS
     found = chance < detection.FALSE_ALARMS
@@ -70,18 +76,16 @@ def reconstruct_series(
         estimate.spectrum = _spectrum_table(model, points.take(~bad), step, trend.scale)
         _restore_order(estimate, known, len(values))
         # The bands of a short series hold too few modes for a test, so the likelihood decides.
-        gain = estimate.learned["log_evidence"] - _white_evidence(values, noise, estimate.outliers)
+        gain = estimate.learned["log_evidence"] - _white_evidence(problem, estimate.outliers)
         found = gain > 10 or chance < 1e-7 or (found and gain > 5)
     if estimate is None or not (found or gain > 3):
-        estimate = white.unstructured(
-            values, noise, lone, None if at is None else at.shape, samples, rng
-        )
+        estimate = white.unstructured(problem, lone, None if at is None else at.shape, rng)
     estimate.learned["found"] = bool(found or varies)
     return estimate
 
 
-def _white_evidence(values: np.ndarray, noise: np.ndarray | None, lone: np.ndarray) -> float:
-    plain = white.unstructured(values, noise, lone, (1,), 0, np.random.default_rng(0))
+def _white_evidence(problem: Problem, lone: np.ndarray) -> float:
+    plain = white.unstructured(problem, lone, (1,), np.random.default_rng(0))
     return float(plain.learned["log_evidence"] or 0.0)
 
 
@@ -229,7 +233,7 @@ def _posterior(
         fitted=mean[0, data],
         residual=np.where(bad, left_out, residual),
         outliers=bad,
-        noise=trend.scale * math.sqrt(np.median(noise)),
+        noise=trend.scale * np.sqrt(noise),
         learned={
             "model": "edges" if points.drive.std() > 0 else "linear",
             "log_evidence": -(terms + smoothed.log_determinant) / 2,
@@ -239,8 +243,8 @@ def _posterior(
 
 
 def _restore_order(estimate: Estimate, known: np.ndarray, count: int) -> None:
-    for name, blank in (("fitted", np.nan), ("residual", np.nan), ("outliers", False)):
-        full = np.full(count, blank)
+    for name in ("fitted", "residual", "noise", "outliers"):
+        full = np.full(count, False if name == "outliers" else np.nan)
         full[known] = getattr(estimate, name)
         setattr(estimate, name, full)
 

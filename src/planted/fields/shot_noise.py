@@ -2,43 +2,51 @@
 
 The finest detail of a log-normal image has the variance a + b·l + c·l² where its brightness is l.
 The first term is the detector's noise and the second is shot noise. The third is the field's own
-roughness; where it outweighs the others even in the dark, it may as well be noise in proportion.
+roughness, or else noise in proportion. It counts as noise if it is large and nearly white.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from planted.fields import noise_profile
+
 _EDGES = (0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.88, 0.94, 0.98)
 _FEWEST = 1000
+_BLUR = 1.3
+_WHITE = 1.45
+"""Up to this ratio of coarser to finest detail, most of the finest is noise."""
 
 
-def relative_variance(data: np.ndarray, known: np.ndarray) -> np.ndarray | float:
-    """Each pixel's noise variance, up to a factor: 1 unless it clearly depends on brightness."""
+class ShotNoise(NamedTuple):
+    """Each pixel's noise sd. Unless it is `pure`, the field's roughness may be most of it."""
+
+    sd: np.ndarray
+    pure: bool
+
+
+def measure(data: np.ndarray, known: np.ndarray) -> ShotNoise | None:
+    """The noise, or None unless it clearly follows the brightness."""
     from scipy.optimize import nnls
 
-    detail = np.where(known, data, np.nan)
-    for axis in np.flatnonzero(np.array(data.shape) > 8):
-        detail = ndimage.correlate1d(detail, [1, -2, 1], axis, mode="constant", cval=np.nan)
+    plain = np.where(known, data, np.nan).squeeze()
+    detail, coarse = (part.reshape(data.shape) for part in noise_profile.details(plain))
     usable = np.isfinite(detail)
     if np.count_nonzero(usable) < _FEWEST:
-        return 1.0
-    # A pixel's own noise must not set its weight, so its brightness is that of its neighbours.
-    ring = np.ones((3,) * data.ndim)
-    ring.flat[ring.size // 2] = 0
-    total, count = (
-        ndimage.correlate(x, ring, mode="constant") for x in (data * known, known * 1.0)
-    )
-    level = np.where(count > 0, total / np.maximum(count, 1), data)
+        return None
+    # A pixel's own noise must not set its weight, so its brightness is that of its surroundings.
+    total, count = (ndimage.gaussian_filter(x, _BLUR) for x in (data * known, known * 1.0))
+    level = total / np.maximum(count, 1e-30)
     level = np.maximum(level - level[usable].min(), 0)
 
     order = np.argsort(level[usable], kind="stable")
     groups = np.split(order, (np.array(_EDGES) * len(order)).astype(int))[:-1]
-    levels, energies = (
-        np.array([np.quantile(values[group], share) for group in groups])
-        for values, share in ((level[usable], 0.5), (detail[usable] ** 2, 0.7))
-    )
+    levels = np.array([np.median(level[usable][group]) for group in groups])
+    squares = [detail[usable][group] ** 2 for group in groups]
+    energies = np.array([np.minimum(s, 6 * np.quantile(s, 0.9)).mean() for s in squares])
     if not (energies.min() > 0 and levels[-1] > 0):
-        return 1.0
+        return None
     level, levels = level / levels[-1], levels / levels[-1]
     terms = levels[:, None] ** np.arange(3) / energies[:, None]
     fitted = nnls(terms, np.ones(len(groups)))[0]
@@ -46,6 +54,9 @@ def relative_variance(data: np.ndarray, known: np.ndarray) -> np.ndarray | float
     if shares[2, 2] < 0.3:
         fitted[2] = 0
         if shares[:, 1].max() < 0.6:
-            return 1.0
-    variance = np.polynomial.polynomial.polyval(np.maximum(level, levels[1]), fitted)
-    return variance / np.median(variance[known])
+            return None
+    sd = np.sqrt(np.polynomial.polynomial.polyval(np.maximum(level, levels[1]), fitted))
+    both = usable & np.isfinite(coarse)
+    fine, coarser = (np.sum(abs(part[both]) / sd[both]) for part in (detail, coarse))
+    pure = coarser < _WHITE * fine
+    return ShotNoise(sd, pure) if pure or not fitted[2] else None

@@ -7,26 +7,22 @@ over, the error bars stay above zero: they say how large a field the noise could
 import numpy as np
 
 from planted.fields import hierarchy
-from planted.fields.estimate import Estimate
+from planted.fields.estimate import Estimate, Problem
 
 
 def unstructured(
-    values: np.ndarray,
-    noise: np.ndarray | None,
+    problem: Problem,
     outliers: np.ndarray,
     shape: tuple[int, ...] | None,
-    samples: int,
     rng: np.random.Generator,
 ) -> Estimate:
     """Estimate the field at the data, or where a `shape` is given, at that many other places."""
+    values, noise, sd = problem.values, problem.noise, problem.errors()
     known = np.isfinite(values) & ~outliers
+    level = values[known][0] + np.average(values[known] - values[known][0], weights=sd[known] ** -2)
     if noise is None:
-        ties = np.ptp(values[known]) == 0
-        sd = np.full(values.shape, 0.0 if ties else np.std(values[known], ddof=1))
-    else:
-        sd = noise
+        sd = sd * np.sqrt(np.sum(((values - level) / sd)[known] ** 2) / max(known.sum() - 1, 1))
     weights = sd[known] ** -2.0 if sd[known].all() else np.ones(np.count_nonzero(known))
-    level = values[known][0] + np.average(values[known] - values[known][0], weights=weights)
     typical = float(np.median(sd[known]))
     residual = (values - level) / np.where(sd > 0, sd, 1)
     posterior = hierarchy.shrink(residual[known], 1.0)
@@ -40,11 +36,11 @@ def unstructured(
     return Estimate(
         mean=mean,
         sd=spread,
-        samples=mean + spread * rng.standard_normal((samples, *mean.shape)),
+        samples=mean + spread * rng.standard_normal((problem.samples, *mean.shape)),
         fitted=mean if shape is None else np.full(values.shape, level),
         residual=residual * np.sqrt(1 - posterior.gain),
         outliers=outliers,
-        noise=typical,
+        noise=sd,
         learned={
             "model": "independent",
             "log_evidence": -np.sum(terms + np.log(2 * np.pi)) / 2 if typical else None,

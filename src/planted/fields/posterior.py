@@ -1,0 +1,138 @@
+"""From a learned model on a grid to the answer: mean, error bars, samples and spectrum."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from planted.fields import edges, scaling, uncertainty
+from planted.fields.estimate import Estimate, Problem
+from planted.fields.learning import Learner
+from planted.fields.links import Exponential, Quadratic
+from planted.fields.perturbation import FirstOrder
+from planted.fields.wiener import MOST_ITERATIONS, Filter
+
+_TOLERANCE = 5e-4
+
+
+def on_grid(
+    problem: Problem,
+    learner: Learner,
+    units: scaling.Scaling,
+    rng: np.random.Generator,
+    *,
+    first_order: bool,
+) -> Estimate:
+    """Solve precisely, and return to the data's units."""
+    learner.filter(_TOLERANCE)
+    grid, instrument, wiener = learner.grid, learner.instrument, learner.wiener
+    whitened, errors = learner.whitened, learner.errors
+    evidence, evidence_sd = uncertainty.log_evidence(wiener, learner.target, whitened, rng)
+    evidence -= np.count_nonzero(wiener.weights) * math.log(units.scale)
+    expected = learner.simulated_misfit()
+    rough = uncertainty.rough_variance(wiener)
+    # However rough the field, a pixel that is seen sharply is known as well as its own datum.
+    ceiling = np.inf if instrument.mixes else 1 / np.maximum(wiener.weights, 1e-20)
+    model = {Exponential: "lognormal", Quadratic: "quadratic"}.get(type(units.link), "linear")
+    adaptive = problem.model is None and problem.spectrum is None and model == "linear"
+    adaptive &= wiener.effort < MOST_ITERATIONS / 3
+    if adaptive and edges.has_edges(wiener, whitened, learner.probes[0].signal - errors[0]):
+        wiener, whitened = edges.adapt(wiener, wiener.source(learner.target), whitened, 1e-2)
+        rough, errors, model = np.minimum(rough * wiener.roughness**0.7, ceiling), [], "edges"
+    mean = wiener.field(whitened)
+    fitted = wiener.observe(whitened) + (learner.data - learner.target)
+
+    count = int(np.clip(80_000 // grid.size, 2, 100)) + (instrument.operator is not None) * 12
+    seeds = rng.spawn(max(count + count % 2 - len(errors), len(errors) % 2))
+    tolerance = _TOLERANCE * (10 if model == "edges" else 1)
+    errors = errors + grid.map(lambda seed: wiener.error(wiener.probe(seed), tolerance), seeds)
+    fields = [wiener.field(error) for error in errors]
+    # These are drawn afresh, so that asking for samples does not change the error bars.
+    draws = grid.map(
+        lambda seed: wiener.field(wiener.error(wiener.probe(seed), tolerance)),
+        rng.spawn(problem.samples),
+    )
+    variance = uncertainty.calibrated_variance(grid, rough, fields)
+    if model == "edges":
+        variance = np.minimum(variance, ceiling)
+    if first_order:
+        assert isinstance(units.link, Quadratic)
+        expansion = _expand(learner, units.link.strength, variance, errors)
+        mean, evidence = expansion.mean(), evidence + expansion.log_partition_shift()
+        fields, draws = grid.map(expansion.sample, fields), grid.map(expansion.sample, draws)
+        variance = uncertainty.calibrated_variance(grid, rough, fields)
+        fitted = instrument.view(units.link.line(mean, variance).value)
+
+    if model == "lognormal" and learner.straightening is not None and not instrument.mixes:
+        denied = np.maximum(learner.precision / learner.noise - wiener.weights, 0)
+        mean, sharper = learner.straightening.sharpen(mean, variance, denied)
+        draws, variance = [draw * np.sqrt(sharper / variance) for draw in draws], sharper
+        fitted = np.expm1(mean + variance / 2)
+    mean, variance = mean[grid.inside], variance[grid.inside]
+    draws = [mean + draw[grid.inside] for draw in draws]
+    if isinstance(units.link, Quadratic) and not first_order:
+        branch = units.link.other_branch(mean, variance)
+        draws = [branch.sample(draw, rng) for draw in draws]
+        mean, variance = branch.moments(mean, variance)
+    field, sd = units.moments(mean, variance)
+    fitted = instrument.release(fitted).reshape(problem.values.shape).astype(float)
+    fitted = units.baseline + units.scale * fitted
+    precision = instrument.release(learner.precision).reshape(fitted.shape).astype(float)
+    used = precision > 0
+    assumed = units.scale * np.sqrt(learner.noise / np.where(used, precision, precision.max()))
+    learned = {
+        "model": model,
+        "log_evidence": evidence,
+        "log_evidence_sd": evidence_sd,
+        "converged": learner.settled and wiener.effort < MOST_ITERATIONS,
+    }
+    if isinstance(units.link, Quadratic):
+        learned["nonlinearity"] = units.nonlinearity()
+        learned["solution"] = "first order" if first_order else "non-perturbative"
+    return Estimate(
+        mean=field,
+        sd=sd,
+        samples=np.reshape([units.restore(draw) for draw in draws], (-1, *grid.shape)),
+        fitted=fitted,
+        residual=(problem.values - fitted) / assumed / math.sqrt(expected),
+        outliers=np.zeros(problem.values.shape, bool),
+        noise=np.where(used, assumed, np.nan) if problem.noise is None else problem.noise,
+        spectrum=_spectrum_table(learner, 1.0 if model == "lognormal" else units.unit()),
+        learned=learned,
+    )
+
+
+def _expand(
+    learner: Learner, strength: float, variance: np.ndarray, errors: list[np.ndarray]
+) -> FirstOrder:
+    wiener: Filter = learner.wiener
+    instrument = learner.instrument
+    return FirstOrder(
+        strength,
+        lambda field: wiener.propagate(field, _TOLERANCE * strength**2),
+        lambda field: instrument.spread(wiener.weights * instrument.view(field)),
+        wiener.field(learner.whitened),
+        instrument.spread(wiener.weights * (learner.data - wiener.observe(learner.whitened))),
+        variance,
+        uncertainty.leverage(wiener, variance, errors),
+    )
+
+
+def _spectrum_table(learner: Learner, unit: float) -> pd.DataFrame:
+    """Ring averages of the field's power, and of what the data show and the model expects."""
+    spectrum, wiener = learner.spectrum, learner.wiener
+    noise = 1 / wiener.typical
+    columns = {
+        "power": spectrum.mean(wiener.power),
+        "measured": learner.periodogram.power,
+        "expected": spectrum.mean(wiener.seen) + noise,
+        "noise": np.full(len(spectrum.modes), noise),
+    }
+    modes = np.bincount(spectrum.ring, spectrum.modes)
+    used = modes > 0.5
+
+    def average(values: np.ndarray) -> np.ndarray:
+        return np.bincount(spectrum.ring, spectrum.modes * values)[used] / modes[used]
+
+    table = {name: average(values) * unit**2 for name, values in columns.items()}
+    return pd.DataFrame({"frequency": average(spectrum.wavenumber)} | table)
