@@ -3,6 +3,7 @@
 python benchmarks/synchronization_accuracy.py signs
 python benchmarks/synchronization_accuracy.py noise
 python benchmarks/synchronization_accuracy.py detection
+python benchmarks/synchronization_accuracy.py sizes
 python benchmarks/synchronization_accuracy.py outliers [FILE.g2o ...]
 """
 
@@ -52,11 +53,11 @@ def noise():
 
     count("Gaussian, n = 4,000", lambda seed: simulate(nodes=4000, snr=0, rng=seed)[0])
     count("signed pairs, n = 500", lambda seed: simulate(nodes=500, degree=6, snr=0, rng=seed)[0])
-    sizes = np.random.default_rng(0).lognormal(size=500)
+    scales = np.random.default_rng(0).lognormal(size=500)
     for name, change in {
         "±1": np.sign,
         "Cauchy tails": lambda matrix: 1 / matrix,
-        "uneven rows": lambda matrix: matrix * np.outer(sizes, sizes),
+        "uneven rows": lambda matrix: matrix * np.outer(scales, scales),
     }.items():
         count(f"{name}, n = 500", lambda s, f=change: f(simulate(nodes=500, snr=0, rng=s)[0]))
 
@@ -72,6 +73,40 @@ def detection(nodes=300, draws=2000):
             )
             errors.append(alarm + (not hit))
         print(f"λ = {snr}: {with_error(errors)}, formula {synchronization.least_error(snr):.3f}")
+
+
+def verdicts(diagonal, squares, snr):
+    """`optimal_test` on tridiagonal matrices, one in each column, in linear time."""
+    pivots = 1 + snr**2 - snr * diagonal
+    for row in range(1, len(pivots)):
+        pivots[row] -= snr**2 * squares[row - 1] / pivots[row - 1]
+    statistic = len(pivots) * snr**2 / 2 - np.log(np.abs(pivots)).sum(axis=0)
+    return (pivots <= 0).any(axis=0) | (statistic > -np.log1p(-(snr**2)))
+
+
+def tridiagonal_errors(nodes, snrs, random, draws=1000):
+    """The test sees only eigenvalues, whose law is exactly that of a tridiagonal matrix.
+
+    Householder's reduction, begun from σ, leaves independent entries and λ in the first corner.
+    """
+    diagonal = random.normal(0, np.sqrt(2 / nodes), (nodes, draws))
+    squares = random.chisquare(np.arange(nodes - 1, 0, -1)[:, None], (nodes - 1, draws)) / nodes
+    for snr in snrs:
+        spiked = diagonal + snr * np.eye(nodes, 1)
+        hits = verdicts(spiked, squares, snr)
+        if nodes < 1000:
+            beside = np.diag(np.sqrt(squares[:, 0]), 1)
+            matrix = np.diag(spiked[:, 0]) + beside + beside.T
+            assert synchronization.optimal_test(matrix, snr=snr) == hits[0]
+        yield 1 + verdicts(diagonal, squares, snr) - hits
+
+
+def sizes(snrs=(0.5, 0.8, 0.9)):
+    random = np.random.default_rng(0)
+    for nodes in 300, 4000:
+        errors = np.hstack([list(tridiagonal_errors(nodes, snrs, random)) for _ in range(16)])
+        for snr, row in zip(snrs, errors, strict=True):
+            print(f"n = {nodes:,}, λ = {snr}: {with_error(row)}", flush=True)
 
 
 def mesh(nodes, random):
@@ -128,5 +163,5 @@ def outliers(*files):
 
 
 if __name__ == "__main__":
-    jobs = {"signs": signs, "noise": noise, "detection": detection, "outliers": outliers}
+    jobs = {job.__name__: job for job in (signs, noise, detection, sizes, outliers)}
     jobs[sys.argv[1]](*sys.argv[2:])
