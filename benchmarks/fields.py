@@ -65,7 +65,7 @@ def holdout():
 
 
 def photographs():
-    """Deblurring, against the peer on an image padded by reflection. Both are clipped to 0…1."""
+    """Deblurring, against the peer with 32 pixels of reflection, and with a seamless one."""
     from skimage import color, data, restoration
 
     cases = [("camera", 2, 0.01), ("camera", 1.5, 0.02), ("coins", 2, 0.01), ("chelsea", 2, 0.01)]
@@ -75,15 +75,21 @@ def photographs():
         truth = color.rgb2gray(truth) if truth.ndim == 3 else truth
         seen = ndimage.gaussian_filter(truth, width)
         seen += np.random.default_rng(0).normal(0, noise, truth.shape)
-        padded, kernel = np.pad(seen, 32, "reflect"), gaussian_kernel(width, 2)
-        peer = restoration.unsupervised_wiener(padded, kernel, rng=0)[0][32:-32, 32:-32]
+        peers, kernel, (height, across) = [], gaussian_kernel(width, 2), truth.shape
+        for margins in ((32, 32), (height // 2, across // 2)):
+            padded = np.pad(seen, np.transpose([margins, margins]), "symmetric")
+            restored = restoration.unsupervised_wiener(padded, kernel, rng=0)[0]
+            peers.append(restored[margins[0] :, margins[1] :][:height, :across])
         result = planted.reconstruct(seen, psf=width)
-        ours, theirs = (-20 * np.log10(rmse(x.clip(0, 1), truth)) for x in (result.mean, peer))
+        ours, theirs, mirrored = (
+            -20 * np.log10(rmse(x.clip(0, 1), truth)) for x in (result.mean, *peers)
+        )
         slope = ndimage.gaussian_gradient_magnitude(truth, 1)
         on_edges = (abs(result.mean - truth) < 1.96 * result.sd)[slope > np.quantile(slope, 0.95)]
         print(
             f"{name}, psf {width}, noise {noise}: {ours:.2f} dB against {theirs:.2f} "
-            f"({ours - theirs:+.2f}); coverage {coverage(result, truth):.1%}, "
+            f"({ours - theirs:+.2f}) and {mirrored:.2f} ({ours - mirrored:+.2f}); "
+            f"coverage {coverage(result, truth):.1%}, "
             f"{on_edges.mean():.1%} on the strongest edges"
         )
 
