@@ -49,12 +49,15 @@ def overview(figure: "Figure", result: "Reconstruction") -> None:
         return
     from matplotlib import colors
 
-    low, high = np.nanquantile(result.mean, [0.001, 0.9995])
+    scattered = result.coordinates.shape[1] > 1
+    # A few points of prediction must not set the scales on which all the data are drawn.
+    levels = np.append(result.mean, result.fitted) if scattered else result.mean
+    low, high = np.nanquantile(levels, [0.001, 0.9995])
     high = max(high, low + result.summary["noise"])
     norm: Any = colors.Normalize(low, high)
     if result.summary["model"] == "lognormal":
         norm = colors.PowerNorm(0.5, low, high)
-    left, middle, right = figure.subplots(1, 3)
+    left, middle, right = figure.subplots(1, 3, sharex=scattered, sharey=scattered)
     same_units = result.settings["response"] is None
     _show(left, result, result.data, "Data", norm=norm if same_units else None)
     shown = _show(middle, result, result.mean, "Mean", of_field=True, norm=norm)
