@@ -1,15 +1,16 @@
 """The untrained particle flow: accuracy against exact answers, and speed beside IBIS.
 
-    python benchmarks/flow.py [exact] [logistic] [mixture] [german] [race] [speed]
+    python benchmarks/flow.py [exact] [logistic] [mixture] [german] [race] [speed] [shell] [level]
 
 Needs the peer ``particles``, which runs on NumPy 2 if installed with ``--no-deps``, and the Nile
 and German credit files in PLANTED_DATA. Flows have 256 particles, and figures are medians of ten
-seeds unless they say otherwise. Times leave out compilation.
+seeds unless they say otherwise. Times leave out compilation, except the first from the shell.
 """
 
 import json
 import os
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,8 @@ from pathlib import Path
 import flow_baselines as baselines
 import jax
 import numpy as np
+import pandas as pd
+import timing
 from scipy import stats
 
 import planted
@@ -35,9 +38,9 @@ def data(name):
     return Path(os.environ["PLANTED_DATA"], "flow", name)
 
 
-def timed(work):
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
+def with_processor_time(work):
+    began = time.process_time()
+    return work(), time.process_time() - began
 
 
 def exact():
@@ -105,12 +108,12 @@ def logistic_ibis(rows, **options):
 
 
 def race():
-    """IBIS gets more particles until it has had ten times as long as the flow takes row by row."""
+    """IBIS gets more particles until it has had ten times the processor time of the flow."""
     tasks = list(logistic_tasks(32))
 
     def measure(label, method):
         method(tasks[0][0])
-        runs = [timed(partial(method, rows)) for rows, _ in tasks]
+        runs = [with_processor_time(partial(method, rows)) for rows, _ in tasks]
         kl = [
             experiments.gaussian_kl(run[0], task[1]) for run, task in zip(runs, tasks, strict=True)
         ]
@@ -184,7 +187,7 @@ def german():
 
 
 def speed():
-    """One run each, on whatever device JAX finds."""
+    """On whatever device JAX finds."""
     print("Device:", jax.devices()[0].device_kind)
     rng = np.random.default_rng(0)
     for size, particles, count, block in (
@@ -197,16 +200,44 @@ def speed():
     ):
         rows = experiments.logistic_data(size, count, rng)
         flow = ParticleFlow(experiments.logistic, standard(size), particles=particles)
-        flow.update_all((rows[0][:256], rows[1][:256]), block=block)
-        _, seconds = timed(partial(flow.update_all, rows, block=block))
+        seconds = timing.race(3, flow=partial(flow.update_all, rows, block=block))["flow"]
         way = "row by row" if block else "update_all"
         print(f"d = {size}, {particles} particles, {count} rows, {way}: {seconds:.3f} s")
     flow = ParticleFlow(experiments.mixture, standard(2)).update(2.0).update(-1.0)
-    _, seconds = timed(lambda: [flow.update(value) for value in rng.normal(size=200)])
-    print(f"Mixture, one call of update: {seconds / 200 * 1000:.2f} ms")
+    seconds = timing.race(200, flow=lambda: flow.update(rng.normal()))["flow"]
+    print(f"Mixture, one call of update: {1000 * seconds:.2f} ms")
+
+
+def shell():
+    """The whole command, with its replay and report, on tables of ten features."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        command = "stream", path, "--model", "logistic", "-o", Path(folder, "out")
+        for count in (1000, 10_000, 100_000):
+            features, labels = experiments.logistic_data(10, count, np.random.default_rng(count))
+            table = pd.DataFrame(features.round(4)).add_prefix("x").assign(y=labels)
+            table.to_csv(path, index=False)
+            first, later = (timing.shell(*command, XDG_CACHE_HOME=folder) for _ in range(2))
+            print(
+                f"planted stream, {count} rows: {first.seconds:.1f} s at first, "
+                f"then {later.seconds:.1f} s and {later.megabytes:.0f} MB"
+            )
+
+
+def level():
+    """How often the last level lies in its 95% interval, with the noise and the step learned."""
+    for count, step in ((20, 0.3), (100, 0.3), (100, 0.05), (30, 2)):
+        covered = 0
+        for seed in range(100):
+            rng = np.random.default_rng(seed)
+            path = np.cumsum(rng.normal(0, step, count))
+            found = planted.flow.stream(pd.DataFrame({"y": rng.normal(path)}), model="local-level")
+            covered += found.table["low"][0] < path[-1] < found.table["high"][0]
+        print(f"Local level, {count} rows, step {step} of the noise: {covered} of 100 covered")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (exact, logistic, mixture, german, race, speed)}
+    every = exact, logistic, mixture, german, race, speed, shell, level
+    parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         parts[name]()

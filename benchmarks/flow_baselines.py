@@ -114,7 +114,7 @@ def _each_value(log_likelihood, points, rows):
 def _padded_values(problem, points, start, stop):
     """Two compiled shapes serve every span."""
     if stop - start == 1:
-        return np.asarray(_values(problem.log_likelihood, points, problem.rows(start, stop)))
+        return np.array(_values(problem.log_likelihood, points, problem.rows(start, stop)))
     each = np.asarray(_each_value(problem.log_likelihood, points, problem.observed))
     return each[:, : stop * problem.block].sum(axis=1)
 
@@ -133,26 +133,35 @@ def langevin(problem, count, rng, steps=20):
         for _ in range(steps):
             scores = np.asarray(_scores(problem.log_likelihood, points, problem.observed, counted))
             scores = scores - (points - mean) @ precision
-            # In equilibrium the scores' covariance is the mean curvature, which limits the step.
-            step = 0.15 / np.linalg.eigvalsh(np.cov(scores.T))[-1]
+            # The steepest slope of the scores on the points limits the step.
+            slopes = np.linalg.lstsq(points - points.mean(axis=0), scores)[0]
+            step = 0.2 / np.linalg.norm(slopes, 2)
             points = rng.normal(points + step * scores, np.sqrt(2 * step))
     return points, weights
 
 
+def _gram(first, second):
+    distances = cdist(first, second, "sqeuclidean")
+    return np.exp(-distances / (2 * np.median(distances[distances > 0])))
+
+
 def kernel_bayes(problem, count, rng, ridge=1e-4):
-    """Kernel Bayes' rule, with a Gaussian kernel of the median width. It only simulates."""
+    """Kernel Bayes' rule, with Gaussian kernels of the median width. It only simulates."""
     points, weights = rng.normal(size=(count, problem.size)), np.full(count, 1 / count)
+    unit = np.eye(count)
     for time in range(problem.length):
         if problem.system and time:
             points = _stepped(problem.system, _resampled(points, weights, rng), rng)
             weights = np.full(count, 1 / count)
+        if problem.system or not time:
+            gram = _gram(points, points)
+            smoother = np.linalg.solve(gram + 1e-3 * unit, gram)
+        # The prior's embedding, as weights on the points. Negative ones would make it unstable.
+        prior = np.maximum(smoother @ weights, 0)
         imitated, actual = problem.imitate(points, problem.rows(time, time + 1), rng)
-        distances = cdist(imitated, np.vstack([imitated, actual]), "sqeuclidean")
-        kernel = np.exp(-distances / (2 * np.median(distances)))
-        operator = weights[:, None] * kernel[:, :-1]
-        inverse = np.linalg.solve(
-            operator @ operator + ridge * np.eye(count), weights * kernel[:, -1]
-        )
-        weights = np.maximum(operator @ inverse, 1e-300)
+        kernel = prior[:, None] * _gram(imitated, np.vstack([imitated, actual]))
+        operator = kernel[:, :-1]
+        weights = operator @ np.linalg.solve(operator @ operator + ridge * unit, kernel[:, -1])
+        weights = np.maximum(weights, 1e-300)
         weights /= weights.sum()
     return points, weights

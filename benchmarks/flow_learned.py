@@ -2,7 +2,7 @@
 
     python benchmarks/flow_learned.py FOLDER [EXPERIMENT ...]
 
-Operators are kept in FOLDER and are trained only if they are not there: nine minutes of processor
+Operators are kept in FOLDER and are trained only if they are not there: eight minutes of processor
 time in all. Run it on one core (``taskset -c 0``). Needs the peer ``particles``, which runs on
 NumPy 2 if installed with ``--no-deps``. Every figure is a median over ten unseen tasks.
 """
@@ -35,7 +35,8 @@ class Experiment(NamedTuple):
     truth: Callable
     training: Callable | None = None
     """Draws a training task. Without it, no operator is trained."""
-    seconds: float = 25
+    seconds: tuple[float, float] = (20, 20)
+    """Of processor time, for the published network and for the residual."""
 
 
 def standard(size):
@@ -58,7 +59,9 @@ def gaussian(size, *, trained):
         prior = varied_prior(size, rng)
         return prior, experiments.gaussian_data(prior.rvs(random_state=rng), 100, rng)
 
-    return Experiment(test, experiments.gaussian_posterior, training if trained else None)
+    return Experiment(
+        test, experiments.gaussian_posterior, training if trained else None, (120, 20)
+    )
 
 
 def mixture_task(rng, x=None, count=30):
@@ -86,7 +89,7 @@ def mixture():
             rng, rng.normal(experiments.TWO_MODES, 0.3) if rng.integers(2) else None
         )
 
-    return Experiment(test, truth, training, seconds=180)
+    return Experiment(test, truth, training, seconds=(90, 90))
 
 
 def series(size, *, trained):
@@ -122,7 +125,7 @@ def handwriting(size=8):
     def training(rng):
         return standard(size), batches(OTHER_PAIRS[rng.integers(len(OTHER_PAIRS))], rng)
 
-    return Experiment(test, truth, training)
+    return Experiment(test, truth, training, seconds=(80, 20))
 
 
 EXPERIMENTS = {
@@ -141,22 +144,23 @@ def motion(problem):
 
 
 def operators(folder, name):
-    """The published network and the residual, each after the same processor time."""
+    """The published network and the residual."""
     experiment, found = EXPERIMENTS[name], {}
     problem = experiment.test(np.random.default_rng(0))
-    for form in ("published", "residual") if experiment.training else ():
+    budgets = dict(zip(("published", "residual"), experiment.seconds, strict=True))
+    for form, seconds in budgets.items() if experiment.training else ():
         path = folder / f"{name}-{form}"
         if not path.exists():
             planted.flow.train(
                 problem.log_likelihood,
                 experiment.training,
                 residual=form == "residual",
-                cpu_seconds=experiment.seconds,
+                cpu_seconds=seconds,
                 block=problem.block,
                 **motion(problem),
             ).save(path)
         found[form] = planted.load(path)
-        print(f"{name}, {form}: {found[form].summary['steps']} steps in {experiment.seconds} s")
+        print(f"{name}, {form}: {found[form].summary['steps']} steps in {seconds} s")
     return found
 
 
