@@ -52,9 +52,9 @@ def blocks():
         )
 
 
-def null():
+def null(sizes=((100, 200), (1000, 200), (10_000, 20), (100_000, 40))):
     print("Graphs without groups: how many are found")
-    for nodes, draws in (100, 200), (1000, 200), (10_000, 20), (100_000, 40):
+    for nodes, draws in sizes:
         for tail in None, 2.5:
             graphs = (simulate(nodes=nodes, snr=0, tail=tail, rng=seed)[0] for seed in range(draws))
             p = np.array([planted.communities(graph).summary["p_value"] for graph in graphs])

@@ -196,7 +196,8 @@ def _result(
     shown = np.random.default_rng(0).choice(links.edges, min(links.edges, _DRAWN_EDGES), False)
     ends = np.column_stack([sources[shown], targets[shown]])
     probabilities, assigned = beliefs.take(rank, axis=0), assigned[rank]
-    sure = probabilities[np.arange(links.nodes), assigned].astype(float).clip(max=1)
+    # Further digits are rounding, and would double the time to save a long table.
+    sure = probabilities[np.arange(links.nodes), assigned].astype(float).round(6)
     table = pd.DataFrame({"node": graph.nodes, "group": names[assigned], "confidence": sure})
     table["degree"] = links.degrees[rank]
     summary |= {"groups": groups, "nodes": links.nodes, "edges": links.edges}

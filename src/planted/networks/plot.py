@@ -22,7 +22,9 @@ def adjacency(axes: "Axes", result: "Communities") -> None:
     table, assigned = result.table, result.probabilities.argmax(axis=1)
     nodes = len(table)
     place = np.empty(nodes, int)
-    place[np.lexsort((-table["degree"], -table["confidence"].round(2), assigned))] = range(nodes)
+    doubt = np.rint(100 * (1 - table["confidence"].to_numpy()))
+    keys = -table["degree"].clip(upper=30_000), doubt, assigned
+    place[np.lexsort(np.array(keys, np.int16))] = np.arange(nodes)  # Short integers sort fastest.
     pixels = min(nodes, _PIXELS)
     rows, columns = (place[result.edges] * pixels // nodes).T
     image = np.bincount(rows * pixels + columns, minlength=pixels**2).reshape(pixels, pixels)
