@@ -91,7 +91,7 @@ def mixture() -> Section:
             )
             axes.scatter(*flow.particles.T, s=1500 * flow.weights, linewidths=0, zorder=2)
             kl = truth.kl(flow.particles, flow.weights, flow.log_density)
-            title = f"{len(truth.observed)} observations: KL {kl:.3f}"
+            title = f"{len(truth.observed)} observations: KL {kl:z.3f}"
             axes.set(title=title, xlabel="x₁", xlim=(-2.5, 2.5), ylim=(-3.2, 3.2))
         figure.axes[0].set_ylabel("x₂")
 
@@ -144,9 +144,13 @@ def _digits(size: int = 8) -> Section:
         right.set(xlabel="principal component", ylabel="coefficient ± sd")
         right.legend()
 
-    kl = experiments.gaussian_kl((flow.mean, flow.covariance), (mean, covariance))
+    once, replayed = (
+        experiments.gaussian_kl((fit.mean, fit.covariance), (mean, covariance))
+        for fit in (flow, flow.replay((features[taken], labels[taken])))
+    )
     text = (
         "Sixes against eights from scikit-learn's digits, in batches of 32. The KL between "
-        f"Gaussian fits to the flow and to Hamiltonian Monte Carlo on all the batches is {kl:.3f}."
+        "Gaussian fits to the flow and to Hamiltonian Monte Carlo on all the batches is "
+        f"{once:.3f} after one pass, as drawn, and {replayed:.3f} after a replay."
     )
     return Section("Logistic regression on digits", text, draw, (9, 3.4))

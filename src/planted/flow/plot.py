@@ -34,7 +34,12 @@ def history_section(history: pd.DataFrame, along: str, *, log: bool = False) -> 
         groups = history.groupby("parameter", sort=False)
         for axes, (name, rows) in zip(_panels(figure, count), groups, strict=False):
             band(axes, rows[along], rows["mean"], rows["sd"])
-            axes.set(title=literal(name), xscale="log" if log else "linear")
+            axes.set_title(literal(name))
+            if log:
+                axes.set_xscale("log")
+                # Powers of ten and minor ticks would take longer to draw than the fit took.
+                axes.xaxis.set_major_formatter("{x:,.0f}")
+                axes.minorticks_off()
         figure.supxlabel(along, fontsize="medium")
 
     return Section("The posterior over time", f"The mean and 1.96 sd either side{which}.", draw)
