@@ -18,6 +18,7 @@ from .files.graph import read_graph as read_graph
 from .files.image import read_image as read_image
 from .files.movie import read_movie as read_movie
 from .files.poses import read_poses as read_poses
+from .files.series import read_series as read_series
 from .files.table import read_table as read_table
 from .flow import ParticleFlow as ParticleFlow
 from .loading import load as load
