@@ -1,6 +1,6 @@
 """``python -m planted``."""
 
-from planted.cli.app import main
+from planted.cli.app import script
 
 if __name__ == "__main__":
-    main()
+    script()

@@ -1,5 +1,7 @@
 """The list of verbs. Each loads only when it is run, so that ``planted --help`` is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -60,3 +62,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except MemoryError:
         print("planted: out of memory. Try a part of the data.", file=sys.stderr)
         sys.exit(2)
+
+
+def script() -> None:
+    """`main`, for a process of its own."""
+    # Imports make many lasting objects. Searching them for garbage takes a fifth of a small job.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    main()
