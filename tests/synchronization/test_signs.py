@@ -155,3 +155,29 @@ def test_an_asymmetric_entry_is_named(form):
 def test_unusable_input_is_refused(given, message):
     with pytest.raises(PlantedError, match=message):
         synchronize(given)
+
+
+@pytest.mark.parametrize(("nodes", "samples"), [(8, 5), (50, 30), (200, 20_000), (600, 900)])
+@pytest.mark.parametrize("statistic", [np.corrcoef, np.cov])
+def test_correlations_of_noise_are_refused(statistic, nodes, samples):
+    random = np.random.default_rng(nodes)
+    data = random.standard_normal((nodes, samples)) * random.lognormal(size=(nodes, 1))
+    with pytest.raises(PlantedError, match="correlation or covariance"):
+        synchronize(statistic(data))
+
+
+@pytest.mark.parametrize("samples", [10, 100, 1000])
+def test_correlations_are_known_when_rounded_and_without_their_diagonal(samples):
+    matrix = np.corrcoef(np.random.default_rng(samples).standard_normal((200, samples)))
+    with pytest.raises(PlantedError, match="correlation or covariance"):
+        synchronize(matrix.round(2) - np.eye(200))
+
+
+@pytest.mark.parametrize("nodes", [10, 40, 300])
+@pytest.mark.parametrize("snr", [2, 6, 100])
+def test_comparisons_with_ones_on_the_diagonal_are_not_taken_for_correlations(nodes, snr):
+    matrix = np.sign(simulate(nodes=nodes, snr=snr, rng=nodes).measurements)
+    np.fill_diagonal(matrix, 1)
+    pd.testing.assert_frame_equal(
+        synchronize(matrix).table, synchronize(matrix - np.eye(nodes)).table
+    )

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import blas
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from planted.synchronization.dependence import refuse_lopsided
 from planted.synchronization.significance import LEVEL, rank_among_copies, tracy_widom_tail
 
 Array = np.ndarray
@@ -43,7 +44,7 @@ def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
     nodes = len(matrix)
     counts = np.count_nonzero(matrix, axis=1)
     scales, effective = _standardise(matrix)
-    top, vector = _top(matrix, random)
+    top, vector = _eigenpair(matrix, random)
     if nodes <= _SMALL:
         p_value = rank_among_copies(top, lambda: _flipped_top(matrix, random), 199, LEVEL)
     else:
@@ -58,6 +59,8 @@ def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
     snr, noise = _strength(top, nodes)
     fields, converged = vector, True
     if p_value <= LEVEL:
+        bottom = _eigenpair(matrix, random, 0)[0]
+        refuse_lopsided(nodes, top, bottom, lambda: _eigenpair(matrix, random, -2)[0])
         fields, snr, converged = _pass_messages(matrix, vector, amplitudes, snr, noise)
     unit = 1 / (np.median(scales**2) * math.sqrt(counts.mean()))
     return Beliefs(fields, p_value, snr, noise * unit, converged)
@@ -94,14 +97,16 @@ def _standardise(matrix: Array) -> tuple[Array, float]:
     return rough.astype(float) * fine, 3 / np.mean(variances**2 * _times(squares, variances**2))
 
 
-def _top(matrix: Array, random: np.random.Generator) -> tuple[float, Array]:
+def _eigenpair(matrix: Array, random: np.random.Generator, place: int = -1) -> tuple[float, Array]:
+    """The lowest for a `place` of 0; otherwise counted back from the highest."""
     if len(matrix) <= _SMALL:
         values, vectors = np.linalg.eigh(matrix.astype(float))
     else:
         operator = LinearOperator(matrix.shape, lambda x: _times(matrix, x), dtype=float)
         start = random.standard_normal(len(matrix))
-        values, vectors = eigsh(operator, 1, which="LA", v0=start, ncv=32, tol=1e-3)
-    return float(values[-1]), vectors[:, -1]
+        count, end = (-place, "LA") if place else (1, "SA")
+        values, vectors = eigsh(operator, count, which=end, v0=start, ncv=32, tol=1e-3)
+    return float(values[place]), vectors[:, place]
 
 
 def _flipped_top(matrix: Array, random: np.random.Generator) -> float:

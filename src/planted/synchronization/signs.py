@@ -9,6 +9,7 @@ from scipy import sparse, special
 from planted.core.errors import PlantedError
 from planted.files.graph_model import Graph
 from planted.synchronization.dense import Beliefs, solve_matrix
+from planted.synchronization.dependence import refuse_covariances
 from planted.synchronization.inputs import Matrix
 from planted.synchronization.pieces import find_pieces
 from planted.synchronization.result import Signs
@@ -24,6 +25,8 @@ def solve_signs(
     given: Matrix | Graph, settings: dict[str, Any], random: np.random.Generator
 ) -> Signs:
     """Run every stage."""
+    if isinstance(given, Matrix):
+        refuse_covariances(given.values)
     matrix, unit = _as_matrix(given)
     nodes, notes = matrix.shape[0], list(given.notes)
     degrees = (matrix != 0).sum(axis=1)

@@ -1,0 +1,54 @@
+"""Refuse a matrix whose entries share their noise, as correlations and covariances do.
+
+The p-value and the confidences take each comparison's noise as its own. In a correlation matrix,
+if i and j both chance to resemble k then they resemble each other, which looks just like signs.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from planted.core.errors import PlantedError
+
+_FEWEST, _MOST = 6, 500
+"""Rows that are examined. Fewer may be positive definite by chance."""
+_SHORTFALL = 7.0
+"""On the scale of Tracy and Widom's law, whose chance of falling so far short is under 10⁻⁷."""
+_REMEDY = (
+    "Its entries share their noise, so pure noise would look like signs. Use principal components "
+    "instead, and test them by shuffling each variable of the raw data."
+)
+
+
+def refuse_covariances(matrix: np.ndarray) -> None:
+    """They are positive semidefinite, which comparisons are only if they have no noise at all."""
+    diagonal = np.diagonal(matrix)
+    rows = np.flatnonzero(np.isfinite(diagonal) & (diagonal > 0))
+    if len(rows) < max(_FEWEST, len(matrix) / 2):
+        return
+    rows = rows[:: math.ceil(len(rows) / _MOST)]
+    sizes = np.sqrt(diagonal[rows], dtype=float)
+    with np.errstate(over="ignore"):
+        correlations = matrix[np.ix_(rows, rows)] / sizes / sizes[:, None]
+    compared = np.abs(correlations[correlations != 0])
+    if not compared.max() < 1 + 1e-5 or compared.min() > 1 - 1e-5:
+        return
+    if np.linalg.eigvalsh(correlations)[0] > -1e-5:
+        raise PlantedError(
+            f"This is a correlation or covariance matrix: it has no negative eigenvalue. {_REMEDY}"
+        )
+
+
+def refuse_lopsided(nodes: int, top: float, bottom: float, second: Callable[[], float]) -> None:
+    """The same, seen without the diagonal, from the eigenvalues once rows have unit length.
+
+    Independent noise reaches as far below zero as above it, and shared noise stops short. A `top`
+    that stands clear of the `second` is a signal either way.
+    """
+    reach = math.sqrt(max(1 - top**2 / nodes, 0)) * (2 - _SHORTFALL * nodes ** (-2 / 3))
+    if -bottom < reach and top < 2 * second():
+        raise PlantedError(
+            "This looks like a correlation or covariance matrix: its eigenvalues lean to the "
+            f"positive side, with none standing clear. {_REMEDY}"
+        )
