@@ -119,10 +119,12 @@ def best_of_trackpy(frames, truth):
 
     trackpy.quiet()
     scores = []
+    frames = np.pad(frames, [(0, 0), (15, 15), (15, 15)])  # It ignores a margin this wide.
     for size, smoothing in itertools.product([5, 7], [1.2, 1.6]):
         options = {"noise_size": smoothing, "smoothing_size": 31, "percentile": 50, "processes": 1}
         spots = trackpy.batch(frames, size, characterize=False, **options)
-        for keep, reach in itertools.product([0.8, 1.2, 2.0, 3.0], [3, 4]):
+        spots[["y", "x"]] -= 15
+        for keep, reach in itertools.product([0.8, 1.0, 1.4, 2.0, 3.0], [3, 4]):
             linked = trackpy.link(spots.nlargest(int(keep * len(truth)), "mass"), reach, memory=5)
             kept = trackpy.filter_stubs(linked, 8).reset_index(drop=True)
             scores += [score(without_gaps(kept), truth)] if len(kept) else []

@@ -46,7 +46,7 @@ def communities(
     """
 
     def work() -> Result:
-        with naming(graph):
+        with naming(graph, features, labels):
             return networks.communities(
                 read_graph(graph, header=header), features=features, labels=labels, **options
             )

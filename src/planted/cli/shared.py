@@ -58,12 +58,12 @@ def _descriptions(verb: Callable[..., Any]) -> dict[str, str]:
 
 
 @contextmanager
-def naming(source: object) -> Iterator[None]:
-    """Put the input's name in front of an error about its content."""
+def naming(source: object, *others: object) -> Iterator[None]:
+    """Put the input's name in front of an error, unless it starts with that or one of `others`."""
     try:
         yield
     except PlantedError as error:
-        if str(error).startswith(str(source)):
+        if str(error).startswith(tuple(str(name) for name in (source, *others) if name)):
             raise
         raise PlantedError(f"{source}: {error}") from error
 
