@@ -14,6 +14,7 @@ from planted.files.poses import poses_from_table
 from planted.synchronization import angle_errors, certificate, laplacian, simulate
 from planted.synchronization.connection import Connection
 from planted.synchronization.descent import descend
+from planted.synchronization.patches import Odds, turn_patches
 from planted.synchronization.simulation import measure_rotations
 
 GROUPS = pytest.mark.parametrize("group", ["angles", "rotations"])
@@ -235,3 +236,25 @@ def test_false_loop_closures_leave_a_real_trajectory_alone(data):
     assert set(result.wrong["edge"]) >= set(spoiled)
     assert len(result.wrong) <= 102
     assert np.median(angle_errors(result.rotations, clean.rotations)) < 0.01
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_patch_that_sits_askew_is_turned_back(dimensions):
+    random = np.random.default_rng(5)
+    table, truth, _ = measure_rotations(lattice(12), 144, dimensions, 0.02, 0, random)
+    graph, frames = connection(table), truth.copy()
+    corner = np.random.default_rng(0).permutation(144).reshape(12, 12)[:5, :5].ravel()
+    turn = Rotation.from_rotvec([0, 0, 2]).as_matrix()[:dimensions, :dimensions]
+    frames[corner] = turn @ frames[corner]
+    assert angle_errors(frames, truth).max() > 0.5
+    odds = Odds(np.full(len(table), 100.0), np.full(len(table), 50 * 0.02**2), 26.0)
+    assert turn_patches(graph, truth, odds, random)[1] == 0
+    assert angle_errors(turn_patches(graph, frames, odds, random)[0], truth).max() < 0.2
+
+
+def test_a_large_mesh_in_no_order_has_its_wrong_edges_listed():
+    random = np.random.default_rng(6)
+    table, truth, spoiled = measure_rotations(lattice(46), 46**2, 3, 0.03, 0.2, random)
+    result = synchronize(table)
+    assert len(np.setxor1d(result.wrong["edge"], spoiled)) < 0.02 * len(spoiled)
+    assert np.median(angle_errors(result.rotations, truth[result.table["node"]])) < 0.04

@@ -8,11 +8,12 @@ random graph has few short cycles, but there the spectral start does well.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from planted.core.jit import kernel
-from planted.propagation import link
+from planted.propagation import Links, link
 from planted.synchronization.connection import Connection, multiply, times
 from planted.synchronization.descent import descend, soft_weights
 from planted.synchronization.pieces import find_pieces
@@ -30,8 +31,16 @@ _FEW = 0.002
 """A level that makes fewer joins than this, for each node, is not worth a descent."""
 
 
-def assemble(graph: Connection) -> tuple[Array | None, float]:
-    """Rotations, or None if the graph is too like a random one; and the largest cluster's share."""
+class Assembly(NamedTuple):
+    """Rotations, the largest cluster's share of the nodes, and the log odds for each edge."""
+
+    frames: Array
+    rigid: float
+    evidence: Array
+
+
+def assemble(graph: Connection) -> Assembly | None:
+    """None if the graph is too like a random one."""
     ends = np.sort([graph.sources, graph.targets], axis=0).astype(np.int64)
     pairs = ends[0] * graph.nodes + ends[1]
     # Where no cycle decides, an edge between successive poses is the safest.
@@ -42,11 +51,13 @@ def assemble(graph: Connection) -> tuple[Array | None, float]:
         between = np.flatnonzero(clusters[graph.sources] != clusters[graph.targets])
         if not len(between):
             break
-        coarse = _contract(graph, frames, clusters, between) if level else graph
+        coarse = contract(graph, frames, clusters, between) if level else graph
         evidence = _evidence(coarse, pairs[between])
         vouched = evidence > _VOUCHED
-        if level == 0 and not graph.eliminate and vouched.sum() < graph.nodes / 2:
-            return None, 0.0
+        if level == 0:
+            if not graph.eliminate and vouched.sum() < graph.nodes / 2:
+                return None
+            first = evidence
         doubts = -evidence - np.where(vouched, 100, 2 * successive[between])
         frames = times(along_tree(coarse, doubts)[clusters], frames)
         if not vouched.any():
@@ -59,10 +70,10 @@ def assemble(graph: Connection) -> tuple[Array | None, float]:
         inside = clusters[graph.sources] == clusters[graph.targets]
         weights = np.where(inside, soft_weights(graph.angles(frames), 0.5), 1e-6)
         frames = descend(graph.weighted(weights), frames, steps=1, inner=15)
-    return frames, float(np.mean(clusters == 0))
+    return Assembly(frames, float(np.mean(clusters == 0)), first)
 
 
-def _contract(graph: Connection, frames: Array, clusters: Array, edges: Array) -> Connection:
+def contract(graph: Connection, frames: Array, clusters: Array, edges: Array) -> Connection:
     """What the `edges` say about how whole clusters must turn."""
     sources, targets = graph.sources[edges], graph.targets[edges]
     turns = times(times(frames[sources], graph.rotations[edges]), frames[targets].mT)
@@ -70,12 +81,18 @@ def _contract(graph: Connection, frames: Array, clusters: Array, edges: Array) -
     return Connection(int(clusters.max()) + 1, *ends, turns, graph.weights[edges], False)
 
 
-def _evidence(graph: Connection, pairs: Array) -> Array:
-    """The log odds that its cycles give each edge, against its being a random rotation."""
+def both_ways(graph: Connection) -> tuple[Links, Array]:
+    """Each node's slots, and the rotation on the way out through each; then one that is no turn."""
     links = link(graph.nodes, graph.sources, graph.targets)
     steps = np.empty((2 * links.edges + 1, *graph.rotations.shape[1:]))
     steps[links.forward], steps[links.reverse[links.forward]] = graph.rotations, graph.rotations.mT
     steps[-1] = np.eye(graph.dimensions)
+    return links, steps
+
+
+def _evidence(graph: Connection, pairs: Array) -> Array:
+    """The log odds that its cycles give each edge, against its being a random rotation."""
+    links, steps = both_ways(graph)
     counts = _count_cycles(links.starts, links.neighbours, links.spread(pairs), steps)
     counts = counts[links.forward] + counts[links.reverse[links.forward]]
     # How the cycles of a right edge close is read from how all the cycles do.

@@ -6,7 +6,8 @@ learned, so real noise with heavy tails is kept, and a clean graph gets plain le
 
 Least squares smears a wrong edge over its neighbours, so the sorting needs a robust fit to begin
 with. A bounded loss at a shrinking scale gives one from the spectral start, and others from the
-edges that short cycles vouch for and from a trajectory's odometry. The likeliest wins.
+edges that short cycles vouch for and from a trajectory's odometry. The likeliest wins, and
+then its patches are turned where that makes it likelier still.
 """
 
 import itertools
@@ -15,11 +16,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
+from scipy.sparse import csgraph
 
 from planted.synchronization.connection import Connection
-from planted.synchronization.cycles import assemble
+from planted.synchronization.cycles import Assembly, assemble
 from planted.synchronization.descent import descend, soft_weights
+from planted.synchronization.patches import Odds, turn_patches
 from planted.synchronization.starts import along_tree, spectral
 
 Array = np.ndarray
@@ -29,10 +32,13 @@ _TAILS = (2.0, 4.0, 10.0, 50.0)
 _LEAST_SCALE = 1e-4
 _FAR = 0.5
 """Radians. A fit that misses an edge by more is worth a second opinion."""
-_LARGE = 2000
-"""From this many nodes, the spectral start is spared where cycles hold nearly all together."""
+_LARGE, _RIGID = 2000, 0.95
+"""From this many nodes, the plain spectral start is spared if cycles hold this share as one."""
+_HUGE, _QUIET = 20_000, 0.07
+"""From this many, so are all the others, if the noise in radians is too low to leave twists."""
 _SAMPLE = 5000
 _MOST_ROUNDS = 12
+_MOST_MENDS = 4
 
 
 class Mixture(NamedTuple):
@@ -57,26 +63,74 @@ class Sorting(NamedTuple):
 
 
 def sort_edges(graph: Connection, random: np.random.Generator) -> Sorting:
-    """Find the wrong edges. Further starts are tried only if the first finds some."""
+    """Find the wrong edges. A large mesh is renumbered, so that neighbours are near in memory."""
+    if graph.nodes < _LARGE or not graph.eliminate or _is_trajectory(graph):
+        return _sort(graph, random)
+    adjacency = sparse.csr_array(
+        (graph.weights, (graph.sources, graph.targets)), (graph.nodes,) * 2
+    )
+    places = np.argsort(csgraph.reverse_cuthill_mckee(adjacency)).astype(np.int32)
+    order = np.argsort(places[graph.sources], kind="stable")
+    ends = places[graph.sources[order]], places[graph.targets[order]]
+    near = Connection(graph.nodes, *ends, graph.rotations[order], graph.weights[order], True)
+    found, back = _sort(near, random), np.argsort(order)
+    mixture = found.mixture._replace(precisions=found.mixture.precisions[back])
+    kept = graph.weighted(found.graph.weights[back])
+    return Sorting(found.frames[places], found.wrong[back], kept, mixture)
+
+
+def _is_trajectory(graph: Connection) -> bool:
+    return (
+        graph.eliminate
+        and int(np.sum(np.abs(graph.sources - graph.targets) == 1)) > 0.9 * graph.nodes
+    )
+
+
+def _sort(graph: Connection, random: np.random.Generator) -> Sorting:
+    """Further starts are tried only if the first finds wrong edges."""
     level = graph.weighted(np.ones(len(graph.weights)))
-    found = (_settle(graph, _anneal(level, *start)) for start in _starts(level, random))
+    assembly = assemble(level)
+    starts = _starts(level, assembly, random)
+    found = (_settle(graph, _anneal(level, *start)) for start in starts)
     first = next(found)
     if not first.wrong.any() and np.all(graph.angles(first.frames) < _FAR):
         return first
-    return max(itertools.chain([first], found), key=lambda sorting: sorting.mixture.log_likelihood)
+    rigid = assembly is not None and assembly.rigid >= _RIGID
+    others = () if rigid and graph.nodes >= _HUGE and first.mixture.scale < _QUIET else found
+    best = max(itertools.chain([first], others), key=lambda sorting: sorting.mixture.log_likelihood)
+    return _mend(graph, best, random) if graph.eliminate else best
 
 
-def _starts(graph: Connection, random: np.random.Generator) -> Iterator[tuple[Array, float]]:
+def _mend(graph: Connection, best: Sorting, random: np.random.Generator) -> Sorting:
+    """Turn the patches that have settled on wrong edges, and refit, while that helps."""
+    d = graph.dimensions
+    for _ in range(_MOST_MENDS):
+        fit = best.mixture
+        peaks = np.exp(_log_odds(d, np.zeros(len(graph.weights)), fit))
+        widths = fit.tails * fit.scale**2 / fit.precisions
+        odds = Odds(peaks, widths, (fit.tails + d * (d - 1) // 2) / 2)
+        frames, turned = turn_patches(graph, best.frames, odds, random)
+        if not turned:
+            break
+        best = _settle(graph, frames)
+        if turned < 0.002 * graph.nodes:
+            break
+    return best
+
+
+def _starts(
+    graph: Connection, assembly: Assembly | None, random: np.random.Generator
+) -> Iterator[tuple[Array, float]]:
     """Rotations, and the scale to anneal them from. A wide one mends more, and absorbs more."""
-    assembled, rigid = assemble(graph)
-    if assembled is not None:
-        yield assembled, 0.3
-        yield assembled, 1.5
-    if rigid < 0.95 or graph.nodes < _LARGE:
+    if assembly is not None:
+        yield assembly.frames, 0.3
+        yield assembly.frames, 1.5
+        if graph.eliminate:  # Under heavy noise, a tree leaves twists that eigenvectors do not.
+            yield spectral(graph.weighted(special.expit(assembly.evidence) + 1e-3), random), 1.0
+    if assembly is None or assembly.rigid < _RIGID or graph.nodes < _LARGE:
         yield spectral(graph, random), 1.0
-    successive = np.abs(graph.sources - graph.targets) == 1
-    if successive.sum() > 0.9 * graph.nodes and graph.eliminate:  # Odometry is seldom wrong.
-        yield along_tree(graph, ~successive), 0.3
+    if _is_trajectory(graph):  # Odometry is seldom wrong.
+        yield along_tree(graph, np.abs(graph.sources - graph.targets) != 1), 0.3
 
 
 def _anneal(graph: Connection, frames: Array, scale: float) -> Array:
