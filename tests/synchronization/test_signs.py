@@ -181,3 +181,9 @@ def test_comparisons_with_ones_on_the_diagonal_are_not_taken_for_correlations(no
     pd.testing.assert_frame_equal(
         synchronize(matrix).table, synchronize(matrix - np.eye(nodes)).table
     )
+
+
+def test_an_archive_of_dense_arrays_is_refused_with_the_remedy(tmp_path):
+    np.savez(tmp_path / "dense.npz", matrix=np.eye(3))
+    with pytest.raises(PlantedError, match=r"dense\.npz: holds no SciPy sparse.*numpy\.save"):
+        synchronize(tmp_path / "dense.npz")

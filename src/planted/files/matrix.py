@@ -35,7 +35,13 @@ def read_matrix(path: str | PathLike[str]) -> np.ndarray | sparse.coo_array | pd
             return np.array(mapped, mapped.dtype.newbyteorder("="))
     if suffix(path) == ".npz":
         with reading(path, "a SciPy sparse matrix"):
-            return sparse.coo_array(sparse.load_npz(io.BytesIO(read_bytes(path))))
+            content = read_bytes(path)
+            if "format" not in np.load(io.BytesIO(content), allow_pickle=False):
+                raise PlantedError(
+                    f"{path}: holds no SciPy sparse matrix. Save a dense matrix with numpy.save, "
+                    "or a sparse one with scipy.sparse.save_npz."
+                )
+            return sparse.coo_array(sparse.load_npz(io.BytesIO(content)))
     if suffix(path) in MATRIX_SUFFIXES:
         return _read_matrix_market(path)
     table = read_table(path, text=[0])
