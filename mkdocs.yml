@@ -6,6 +6,7 @@ use_directory_urls: false
 validation:
   anchors: warn
   omitted_files: warn
+extra_css: [style.css]
 hooks: [docs/api.py]
 exclude_docs: |
   api.py
