@@ -36,6 +36,7 @@ _LARGE, _RIGID = 2000, 0.95
 """From this many nodes, the plain spectral start is spared if cycles hold this share as one."""
 _HUGE, _QUIET = 20_000, 0.07
 """From this many, so are all the others, if the noise in radians is too low to leave twists."""
+_LOUD = 0.15
 _SAMPLE = 5000
 _MOST_ROUNDS = 12
 _MOST_MENDS = 4
@@ -147,9 +148,20 @@ def _anneal(graph: Connection, frames: Array, scale: float) -> Array:
     return frames
 
 
+def _soften(graph: Connection, frames: Array) -> Array:
+    """Under heavy noise many edges are in doubt, so first weight each by its chance (EM)."""
+    for _ in range(6):
+        angles = graph.angles(frames)
+        if np.median(angles) < _QUIET or (mixture := fit_mixture(graph, angles)).scale < _LOUD:
+            break
+        chances = special.expit(_log_odds(graph.dimensions, angles, mixture)) + 1e-4
+        frames = descend(graph.weighted(chances * graph.weights), frames, steps=1, inner=20)
+    return frames
+
+
 def _settle(graph: Connection, frames: Array) -> Sorting:
     """Sort the edges and refit, in turn, until few change sides."""
-    wrong = np.zeros(len(graph.weights), bool)
+    frames, wrong = _soften(graph, frames), np.zeros(len(graph.weights), bool)
     for done in range(_MOST_ROUNDS):
         angles = graph.angles(frames)
         mixture = fit_mixture(graph, angles)
