@@ -60,7 +60,7 @@ def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
     fields, converged = vector, True
     if p_value <= LEVEL:
         bottom = _eigenpair(matrix, random, 0)[0]
-        refuse_lopsided(nodes, top, bottom, lambda: _eigenpair(matrix, random, -2)[0])
+        refuse_lopsided(matrix, top, bottom, lambda: _eigenpair(matrix, random, -2)[0])
         fields, snr, converged = _pass_messages(matrix, vector, amplitudes, snr, noise)
     unit = 1 / (np.median(scales**2) * math.sqrt(counts.mean()))
     return Beliefs(fields, p_value, snr, noise * unit, converged)

@@ -15,6 +15,8 @@ _FEWEST, _MOST = 6, 500
 """Rows that are examined. Fewer may be positive definite by chance."""
 _SHORTFALL = 7.0
 """On the scale of Tracy and Widom's law, whose chance of falling so far short is under 10⁻⁷."""
+_SKEW, _MOST_CUBED = 7.0, 1500
+"""The cubes of independent noise's eigenvalues sum to zero, give or take √6."""
 _REMEDY = (
     "Its entries share their noise, so pure noise would look like signs. Use principal components "
     "instead, and test them by shuffling each variable of the raw data."
@@ -40,14 +42,22 @@ def refuse_covariances(matrix: np.ndarray) -> None:
         )
 
 
-def refuse_lopsided(nodes: int, top: float, bottom: float, second: Callable[[], float]) -> None:
+def refuse_lopsided(
+    matrix: np.ndarray, top: float, bottom: float, second: Callable[[], float]
+) -> None:
     """The same, seen without the diagonal, from the eigenvalues once rows have unit length.
 
     Independent noise reaches as far below zero as above it, and shared noise stops short. A `top`
     that stands clear of the `second` is a signal either way.
     """
+    nodes = len(matrix)
+    skew = np.vdot(matrix @ matrix, matrix) - top**3 if nodes <= _MOST_CUBED else 0
     reach = math.sqrt(max(1 - top**2 / nodes, 0)) * (2 - _SHORTFALL * nodes ** (-2 / 3))
-    if -bottom < reach and top < 2 * second():
+    short = -bottom < reach
+    if not short and skew < _SKEW:
+        return
+    rival = second()  # It may be a signal too, and then its cube is no sign of shared noise.
+    if top < 2 * rival and (short or skew - max(rival**3 - 8, 0) > _SKEW):
         raise PlantedError(
             "This looks like a correlation or covariance matrix: its eigenvalues lean to the "
             f"positive side, with none standing clear. {_REMEDY}"
