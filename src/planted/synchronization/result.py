@@ -142,7 +142,10 @@ class Rotations(Result):
             if not cycles:
                 lines.append("They form no cycle, so none of them could be checked.")
             elif summary["median_residual"] * math.sqrt(summary["edges"] / cycles) > _HOPELESS:
-                lines.append(f"Random {what} would fit about as well, so do not trust the answer.")
+                lines[0] = (
+                    f"Nothing clear in {summary['edges']:,} measurements: random {what} would fit "
+                    "about as well, so do not trust the answer."
+                )
         return lines + _pieces(self.table, summary, "turn") + summary["notes"]
 
     def draw(self, figure: "Figure") -> None:
