@@ -130,6 +130,7 @@ def test_limit_without_gaps_is_the_closed_form():
         (np.full(8, np.nan), {}, "every value is NaN"),
         (np.zeros((2, 2, 2, 2)), {}, "4 dimensions"),
         (np.ones(8) * 1j, {}, "real numbers"),
+        ("sky.fits", {}, "Pass read_image"),
         (np.ones((8, 8)), {"noise": -1}, "noise must be"),
         (np.ones((8, 8)), {"noise": np.ones(3)}, "noise has shape"),
         (np.ones((8, 8)), {"psf": np.ones(3)}, "psf has 1 dimension"),

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
@@ -92,6 +93,8 @@ def reconstruct(
     settings |= {"nonlinearity": nonlinearity, "model": model, "outliers": outliers}
     settings |= {"samples": samples, "rng": _setting(rng)}
     _check_settings(nonlinearity, model, spectrum, samples)
+    if isinstance(data, str | os.PathLike):
+        raise PlantedError("data is a file's name. Pass read_image(name) or read_series(name).")
     source = data if isinstance(data, Measurements) else None
     if source is not None:
         data = source.values

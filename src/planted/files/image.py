@@ -86,6 +86,8 @@ def read_image(source: str | PathLike[str], *, channel: int | None = None) -> Me
                 b"MM\0",
             ):
                 return _read_planes(path, channel)
+            if path.suffix.lower() in (".fits", ".fit", ".fts", ".npy"):
+                raise PlantedError(f"does not start as a {path.suffix} file does. Save it again.")
             raise NotAnImage(
                 "is not a FITS, TIFF, picture or .npy file. Use read_series for tables."
             )
