@@ -17,7 +17,6 @@ from planted.fields import simulate
 from planted.fields.instrument import gaussian_kernel
 from planted.fields.simulation import known_spectrum
 from planted.figures.fields import first_order_errors
-from planted.files.series import read_series
 
 
 def rmse(estimate, truth):
@@ -48,7 +47,10 @@ def holdout():
     from astropy.io import fits
 
     folder = Path(os.environ["PLANTED_DATA"], "fields")
-    masks, co2 = np.load(folder / "holdout_masks.npz"), read_series(folder / "co2_weekly.csv")
+    masks, co2 = (
+        np.load(folder / "holdout_masks.npz"),
+        planted.read_series(folder / "co2_weekly.csv"),
+    )
     kepler = fits.getdata(folder / "kplr010666592-2009131110544_slc.fits")
     flux = kepler["PDCSAP_FLUX"].astype(float)
     sky = planted.read_image(folder / "gc_bolocam_gps.fits")[200:392, 230:422]

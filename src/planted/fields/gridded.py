@@ -11,6 +11,7 @@ from planted.core import progress
 from planted.core.errors import PlantedError
 from planted.fields import (
     detection,
+    few_photons,
     noise_profile,
     outliers,
     posterior,
@@ -40,9 +41,13 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
     lone = np.zeros(values.shape, bool)
     if problem.outliers and (problem.operator is None or values.shape == problem.shape):
         lone = outliers.spikes(values, problem.errors())
-    known = np.isfinite(values) & ~lone
-    data = np.where(known, values, 0.0)
-    weights = np.where(known, problem.errors(), np.inf) ** -2.0
+    photons = None
+    if noise is None and problem.operator is None and problem.nonlinearity == 0:
+        photons = None if problem.model == "lognormal" else few_photons.counts(values, lone)
+    if photons is not None:
+        lone = few_photons.improbable(photons, lone)
+        problem = replace(problem, model="linear", profile=None)
+    known, data, weights = _without(problem, lone)
     flat: np.ndarray | float = 1.0
     if problem.operator is not None:
         flat = instrument.view(np.ones(grid.padded, grid.dtype)).reshape(values.shape)
@@ -64,22 +69,48 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
     if structured or (problem.spectrum is not None and (units.scale or noise is not None)):
         units.scale = units.scale or float(weights.max() ** -0.5)
         chosen = _choose_units(problem, data, weights, units)
+        if isinstance(chosen.link, Exponential) and lone.any():
+            # The peaks of a rough log-normal field stand alone, but not in its logarithm.
+            lone &= outliers.spikes(chosen.link.invert((values - chosen.level) / chosen.scale))
+            known, data, weights = _without(problem, lone)
         if isinstance(chosen.link, Exponential) and noise is None and problem.operator is None:
             shot = shot_noise.measure(data, known)
             if shot is not None and shot.pure:
                 # Left to be learned, the lopsided noise of a few photons would pass for the field.
-                return reconstruct_grid(replace(problem, noise=shot.sd, profile=None), rng)
-            weights = weights if shot is None else known * (np.median(shot.sd) / shot.sd) ** 2
+                estimate = reconstruct_grid(replace(problem, noise=shot.sd, profile=None), rng)
+                if not _loses_a_source(estimate):
+                    return estimate
+                chosen = units if problem.model is None else chosen
+            elif shot is not None:
+                weights = known * (np.median(shot.sd) / shot.sd) ** 2
         filtered = _filter(problem, instrument, chosen, data, weights, rng)
         if filtered is None and problem.model == "lognormal":
             raise PlantedError("A log-normal field could not be fitted. Leave out model.")
         estimate = filtered or _filter(problem, instrument, units, data, weights, rng)
         assert estimate is not None
         estimate.outliers = lone
+        if photons is not None:
+            estimate = few_photons.follow_brightness(estimate, values, estimate.fitted)
     else:
         estimate = _nothing(problem, instrument, units, lone, rng)
     estimate.learned["found"] = bool(structured or varies)
     return estimate
+
+
+def _without(problem: Problem, lone: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which values count, the data and their weights. Both are zero at gaps and outliers."""
+    known = np.isfinite(problem.values) & ~lone
+    weights = np.where(known, problem.errors(), np.inf) ** -2.0
+    return known, np.where(known, problem.values, 0.0), weights
+
+
+def _loses_a_source(estimate: Estimate) -> bool:
+    """Whether a bright spot, which a calm background made implausible, is left in the residuals."""
+    from scipy import ndimage
+
+    residual = np.nan_to_num(np.where(estimate.outliers, 0, estimate.residual)).squeeze()
+    local = ndimage.uniform_filter(residual, 3) * 3 ** (residual.ndim / 2)
+    return estimate.learned["model"] == "independent" or bool(local.max() > 7)
 
 
 def _nothing(

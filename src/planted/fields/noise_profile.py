@@ -15,8 +15,18 @@ from planted.fields.outliers import robust_sd
 Region = tuple[slice, ...]
 
 _SIDES = (32, 8, 4)
-_WINDOWS = (25, 5, 3)
-_BURST = 3.0
+_BURSTS = {
+    (25,): 3.0,
+    (101,): 1.8,
+    (3, 3): 6.0,
+    (5, 5): 3.0,
+    (11, 11): 1.7,
+    (1, 25): 2.5,
+    (25, 1): 2.5,
+    (3, 3, 3): 3.0,
+    (5, 5, 5): 1.8,
+}
+"""Windows for spots, patches, rows and columns, and the mean energy that is loud in each."""
 _FEWEST_CELLS = 3
 _SCATTER = 0.4
 """The sd of the logarithm of a cell's variance, in Gaussian noise."""
@@ -67,21 +77,33 @@ def despite_bursts(
 
     chance = test(centred, weights)
     scaled = np.where(weights > 0, centred * np.sqrt(weights), np.nan).squeeze()
-    detail = details(scaled)[0]
-    if chance > 0.05 or not (usual := robust_sd(detail)):
+    if chance > 0.05:
         return chance
-    window = _WINDOWS[scaled.ndim - 1]
-    local = ndimage.uniform_filter(np.nan_to_num((detail / usual) ** 2, nan=1.0), window)
-    factor = ndimage.maximum_filter(np.where(local > _BURST, local, 1), window)
+    # Mirrored, so that a noisy rim has detail too.
+    detail = details(np.pad(scaled, 2, "reflect"))[0][(slice(2, -2),) * scaled.ndim]
+    if not (usual := robust_sd(detail)):
+        return chance
+    energy = np.nan_to_num(np.minimum(np.abs(detail) / usual, 1e3) ** 2, nan=1.0)
+    factor = np.ones(scaled.shape)
+    for window, loud in _BURSTS.items():
+        if len(window) != scaled.ndim:
+            continue
+        local = ndimage.uniform_filter(energy, window)
+        local[local < loud] = 1
+        factor = np.maximum(factor, ndimage.maximum_filter(local, np.maximum(window, 3)))
     weights = weights / factor.reshape(weights.shape)
     return max(chance, test(centred - np.average(centred, weights=weights), weights))
 
 
+def finest_taps(dimensions: int) -> np.ndarray:
+    """The difference that is taken along each axis for the finest detail."""
+    return np.array([1, -4, 6, -4, 1] if dimensions == 1 else [0, 1, -2, 1, 0])
+
+
 def details(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """High differences between neighbours, and between next neighbours. Both keep white noise."""
-    sharpest = [1, -4, 6, -4, 1] if values.ndim == 1 else [0, 1, -2, 1, 0]
     both = []
-    for taps in (np.array(sharpest), np.array([1, 0, -2, 0, 1])):
+    for taps in (finest_taps(values.ndim), np.array([1, 0, -2, 0, 1])):
         detail = np.pad(values, 2, constant_values=np.nan)
         for _ in range(values.ndim):
             parts = (tap * detail[i : len(detail) - 4 + i] for i, tap in enumerate(taps) if tap)

@@ -95,6 +95,24 @@ class Model:
         shape = (1 - ratio**2) ** 2 + (ratio / quality) ** 2
         return np.sum(2 * variance / (centre * quality * shape), axis=0)
 
+    def lines(self, points: Points) -> list[tuple[float, float]]:
+        """The angular frequency and the amplitude of each line."""
+        variance, frequency, quality = self.oscillators[self.oscillators[:, 2] > LINE_QUALITY].T
+        amplitude = np.sqrt(2 * variance)
+        # A line that keeps its phase is a single draw, which fixes its variance only loosely.
+        steady = quality > frequency * np.ptp(points.times)
+        if steady.any():
+            phases = frequency[steady, None] * points.times
+            waves = np.vstack([np.cos(phases), np.sin(phases)])
+            rest = self.parameters[1:].reshape(-1, 3).copy()
+            rest[np.isin(self.oscillators[:, 1], frequency[steady]), 0] -= 20
+            others = Model(np.append(self.parameters[0], rest))
+            solved = others.smooth(points, waves).solved
+            prior = np.diag(np.tile(1 / variance[steady], 2))
+            parts = np.linalg.solve(solved @ waves.T + prior, solved @ points.values)
+            amplitude[steady] = np.hypot(*parts.reshape(2, -1))
+        return list(zip(frequency.tolist(), amplitude.tolist(), strict=True))
+
     def innovations(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """The error of predicting each point from the earlier ones, and its variance."""
         noise = self.noise * points.variances

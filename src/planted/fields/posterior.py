@@ -67,7 +67,7 @@ def on_grid(
         denied = np.maximum(learner.precision / learner.noise - wiener.weights, 0)
         mean, sharper = learner.straightening.sharpen(mean, variance, denied)
         draws, variance = [draw * np.sqrt(sharper / variance) for draw in draws], sharper
-        fitted = np.expm1(mean + variance / 2)
+        fitted = learner.straightening.link.line(mean, variance).value
     mean, variance = mean[grid.inside], variance[grid.inside]
     draws = [mean + draw[grid.inside] for draw in draws]
     if isinstance(units.link, Quadratic) and not first_order:

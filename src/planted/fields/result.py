@@ -141,7 +141,8 @@ class Reconstruction(Result):
         if periods := [f"{line['period']:.6g}" for line in summary.get("lines", [])]:
             dated = self.coordinates.dtypes.iloc[0].kind == "M"
             days = " days" if dated else f", in units of {self.coordinates.columns[0]}"
-            lines.append(f"The spectrum has lines at periods of {', '.join(periods)}{days}.")
+            which = "lines at periods" if len(periods) > 1 else "a line at a period"
+            lines.append(f"The spectrum has {which} of {', '.join(periods)}{days}.")
         if summary["outliers"]:
             lines.append(f"{summary['outliers']:,} outlier(s) were set aside, and are listed.")
         if summary["residual_sd"] > 1.1 + 3 / known**0.5:

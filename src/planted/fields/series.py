@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 
 from planted.core import progress
-from planted.fields import detection, noise_profile, outliers, selection, white
+from planted.fields import detection, few_photons, noise_profile, outliers, selection, white
 from planted.fields.estimate import Estimate, Problem
 from planted.fields.oscillators import LINE_QUALITY, Model, Points, Smoothed
 from planted.fields.selection import Search
 
 _SHORT = 300
 _WINDOW = 6.0
+_FLARE = 50
+"""Among sparse counts, a peak of this many photons is worth a drive that varies."""
 
 
 def reconstruct_series(
@@ -33,14 +35,20 @@ def reconstruct_series(
     steps = np.diff(times[known])
     step = float(np.median(steps[steps > 0])) if steps.any() else 1.0
     clock = (times - times[known[0]]) / step
+    photons = None
     if noise is None:
+        photons = few_photons.counts(values[known], outliers.spikes(values[known]))
         profile = noise_profile.relative_sd(values[known], clock[known])
-        if profile is not None:
+        if profile is not None and photons is None:
             problem = replace(problem, profile=np.interp(clock, clock[known], profile))
     errors = problem.errors()[known]
     lone = np.zeros(values.shape, bool)
     if find_outliers:
         lone[known] = outliers.spikes(values[known], errors)
+    if photons is not None:
+        lone[known] = few_photons.improbable(photons, lone[known])
+        find_outliers = False
+        adaptive &= bool(photons[~lone[known]].max() > _FLARE)
     good = known[~lone[known]]
     weights = errors[~lone[known]] ** -2.0
     level = np.average(values[good], weights=weights)
@@ -69,12 +77,13 @@ def reconstruct_series(
         wanted = clock if at is None else (at - times[known[0]]) / step
         estimate = _posterior(model, points, bad, trend, wanted, samples, rng)
         estimate.learned["lines"] = [
-            {"period": 2 * np.pi * step / frequency, "amplitude": trend.scale * (2 * power) ** 0.5}
-            for power, frequency, quality in model.oscillators
-            if quality > LINE_QUALITY
+            {"period": 2 * np.pi * step / frequency, "amplitude": trend.scale * amplitude}
+            for frequency, amplitude in model.lines(points.take(~bad))
         ]
         estimate.spectrum = _spectrum_table(model, points.take(~bad), step, trend.scale)
         _restore_order(estimate, known, len(values))
+        if photons is not None:
+            estimate = few_photons.follow_brightness(estimate, values, estimate.mean)
         # The bands of a short series hold too few modes for a test, so the likelihood decides.
         gain = estimate.learned["log_evidence"] - _white_evidence(problem, estimate.outliers)
         found = gain > 10 or chance < 1e-7 or (found and gain > 5)

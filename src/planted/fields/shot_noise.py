@@ -52,10 +52,16 @@ def measure(data: np.ndarray, known: np.ndarray) -> ShotNoise | None:
     fitted = nnls(terms, np.ones(len(groups)))[0]
     shares = terms * fitted / (terms @ fitted)[:, None]
     if shares[2, 2] < 0.3:
-        fitted[2] = 0
-        if shares[:, 1].max() < 0.6:
+        shot, rough = (nnls(terms[:, [0, power]], np.ones(len(groups))) for power in (1, 2))
+        fitted = np.append(shot[0] if shot[1] < rough[1] else fitted[:2], 0)
+        if fitted[1] * terms[-1, 1] < 0.6:
             return None
-    sd = np.sqrt(np.polynomial.polynomial.polyval(np.maximum(level, levels[1]), fitted))
+    level = np.maximum(level, levels[1])
+    sd = np.sqrt(np.polynomial.polynomial.polyval(level, fitted))
+    beyond = usable & (level > 3)
+    if beyond.any() and np.mean((detail / sd)[beyond] ** 2) < 0.4:
+        # A lone source lies far past the fitted levels, where only shot noise is sure to grow.
+        sd = np.where(level > 1, np.sqrt(fitted.sum() * level), sd)
     both = usable & np.isfinite(coarse)
     fine, coarser = (np.sum(abs(part[both]) / sd[both]) for part in (detail, coarse))
     pure = coarser < _WHITE * fine

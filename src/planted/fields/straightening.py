@@ -13,7 +13,7 @@ from planted.fields.instrument import Instrument
 from planted.fields.links import Exponential, Link, Quadratic
 from planted.fields.wiener import MOST_ITERATIONS, ROUGH_TOLERANCE, Filter
 
-_WIDEST_WEIGHTS = 100
+_WIDEST_WEIGHTS = 100.0
 
 
 class Linearised(NamedTuple):
@@ -34,6 +34,7 @@ class Straightening:
         self.mean, self.variance = link.anchor(guess), np.zeros_like(guess)
         self.line = link.line(self.mean, self.variance)
         self.pull: np.ndarray | float = 0.0
+        self.widest = _WIDEST_WEIGHTS
 
     def linearise(self, weights: np.ndarray) -> Linearised:
         """The linear problem for data of these weights."""
@@ -45,7 +46,7 @@ class Straightening:
         if isinstance(self.link, Exponential):
             # Bright spots are known so well, in proportion, that the solver would crawl.
             bright = instrument.view(slope) ** 2
-            most = _WIDEST_WEIGHTS * float(np.median((weights * bright)[weights > 0]))
+            most = self.widest * float(np.median((weights * bright)[weights > 0]))
             weights = np.minimum(weights, most / np.maximum(bright, 1e-12))
         return Linearised(self.data - instrument.view(value - slope * self.mean), weights, slope)
 
@@ -68,6 +69,8 @@ class Straightening:
         if isinstance(self.link, Quadratic) and self.link.learned:
             residual = wiener.weights * (target - wiener.observe(whitened))
             moved += _bend(self.link, wiener, residual, mean**2 + variance, mean * leverage, pace)
+        if wiener.effort > MOST_ITERATIONS / 2 and not self.instrument.mixes:
+            self.widest /= 4
         self.mean = self.mean + 0.8 * pace * step
         self.variance = self.variance + 0.8 * pace * (variance - self.variance)
         self.pull = grid.modes(-self.line.curvature * leverage)
@@ -79,7 +82,8 @@ class Straightening:
         if not isinstance(self.link, Exponential):
             return False
         vague = not np.median(self.variance[wiener.grid.inside]) < 2
-        return vague or wiener.effort >= MOST_ITERATIONS / (2 if self.instrument.mixes else 1)
+        stuck = wiener.effort >= MOST_ITERATIONS / 2 if self.instrument.mixes else self.widest < 0.3
+        return vague or stuck
 
     def sharpen(
         self, mean: np.ndarray, variance: np.ndarray, denied: np.ndarray
