@@ -119,3 +119,48 @@ def test_units_may_pass_the_range_of_single_precision():
     np.testing.assert_allclose(
         reconstruct(1e45 * data).residual, reconstruct(data).residual, atol=0.01
     )
+
+
+@pytest.mark.parametrize("shape", [(3000,), (96, 96)])
+@pytest.mark.parametrize("rate", [0.15, 1.0])
+def test_stray_photons_are_neither_sources_nor_outliers(shape, rate):
+    length = 60 if len(shape) == 1 else 10
+    truth = rate * np.exp(simulate(shape=shape, length=length, rng=4).truth - 0.5)
+    counts = np.random.default_rng(0).poisson(truth)
+    counts.flat[1234] = 500
+    result = reconstruct(100 + 2.5 * counts)
+    assert result.outliers["value"].tolist() == [1350]
+    assert rmse(result, 100 + 2.5 * truth) < 0.35 * 2.5 * rate**0.5
+    bright = truth > np.quantile(truth, 0.9)
+    assert np.mean((abs(result.mean - 100 - 2.5 * truth) < 1.96 * result.sd)[bright]) > 0.75
+
+
+def test_a_lone_source_on_a_dim_background_keeps_its_light():
+    y, x = np.indices((96, 96))
+    truth, rng = 0.3 + 40 * np.exp(-((y - 40) ** 2 + (x - 30) ** 2) / 4), np.random.default_rng(0)
+    for read_noise in (0, 0.4, 0.4, 0.4):
+        result = reconstruct(rng.poisson(truth) + rng.normal(0, read_noise, truth.shape))
+        assert result.mean[40, 30] > 20
+
+
+@pytest.mark.parametrize("length", [2, 4])
+def test_a_rough_lognormal_field_is_no_worse_than_its_quiet_data(length):
+    truth = np.exp(1.5 * simulate(shape=(96, 96), length=length, rng=1).truth)
+    result = reconstruct(truth + np.random.default_rng(0).normal(0, 0.01, truth.shape))
+    assert result.outliers.empty and rmse(result, truth) < 0.0105
+
+
+@pytest.mark.parametrize("kind", ["ramp", "strip", "rim"])
+def test_noise_too_uneven_to_map_is_no_field(kind):
+    x, rng = np.arange(48), np.random.default_rng(0)
+    sd = {"ramp": 0.1 + x / 47, "strip": 1 + 4 * (abs(x - 20.5) < 1), "rim": 1 + 5 * (x < 2)}[kind]
+    assert sum(reconstruct(sd * rng.normal(size=(48, 48))).summary["found"] for _ in range(40)) <= 1
+
+
+def test_a_steady_line_has_the_amplitude_of_its_sinusoid():
+    rng = np.random.default_rng(1)
+    for _ in range(3):
+        times = rng.uniform(0, 60, 400)
+        flux = 0.2 * np.sin(2 * np.pi * times / 0.57) + rng.normal(0, 0.05, 400)
+        (line,) = reconstruct(flux, coordinates=times, noise=0.05).summary["lines"]
+        assert line["amplitude"] == pytest.approx(0.2, abs=3 * 0.05 * (2 / 400) ** 0.5)

@@ -53,6 +53,13 @@ def improbable(photons: np.ndarray, lone: np.ndarray) -> np.ndarray:
     return bad
 
 
+def mean_noise(values: np.ndarray, photons: np.ndarray) -> float | None:
+    """The rms noise of whole counts, which their mean fixes. None if they are not whole."""
+    if not np.allclose(photons, np.rint(photons), atol=0.01):
+        return None
+    return float(np.ptp(values) / np.ptp(photons) * np.sqrt(photons.mean()))
+
+
 def follow_brightness(estimate: Estimate, values: np.ndarray, seen: np.ndarray) -> Estimate:
     """Share out the variances of a filter that took the noise to be even.
 

@@ -68,6 +68,9 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
             )
     if structured or (problem.spectrum is not None and (units.scale or noise is not None)):
         units.scale = units.scale or float(weights.max() ** -0.5)
+        if photons is not None and (sd := few_photons.mean_noise(values[known], photons[known])):
+            problem = replace(problem, noise=np.full(values.shape, sd))
+            weights = known / sd**2
         chosen = _choose_units(problem, data, weights, units)
         if isinstance(chosen.link, Exponential) and lone.any():
             # The peaks of a rough log-normal field stand alone, but not in its logarithm.
