@@ -48,3 +48,9 @@ def test_limit(command):
     _, out, _ = command("limit", "reconstruct", "--shape", 40, 40, "--json")
     answer = json.loads(out)
     assert answer["rmse_observed"] < answer["rmse"] < answer["rmse_gaps"] < 1
+
+
+def test_a_damaged_fits_file_is_not_read_as_a_table(command, tmp_path):
+    (tmp_path / "sky.fits").write_text("<html>Not found</html>")
+    code, _, error = command("reconstruct", tmp_path / "sky.fits")
+    assert code == 2 and "does not start as a .fits file" in error

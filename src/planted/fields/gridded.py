@@ -80,9 +80,9 @@ def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
             shot = shot_noise.measure(data, known)
             if shot is not None and shot.pure:
                 # Left to be learned, the lopsided noise of a few photons would pass for the field.
-                estimate = reconstruct_grid(replace(problem, noise=shot.sd, profile=None), rng)
-                if not _loses_a_source(estimate):
-                    return estimate
+                counted = reconstruct_grid(replace(problem, noise=shot.sd, profile=None), rng)
+                if not _loses_a_source(counted):
+                    return counted
                 chosen = units if problem.model is None else chosen
             elif shot is not None:
                 weights = known * (np.median(shot.sd) / shot.sd) ** 2

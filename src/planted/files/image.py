@@ -157,11 +157,11 @@ def _read_planes(path: Path, channel: int | None) -> Measurements:
     _check_size((*stack.sizes, *stack.plane[:2]))
     numbers, notes = np.arange(math.prod(stack.sizes)).reshape(stack.sizes), list(stack.notes)
     if "C" in stack.axes and (count := stack.sizes[stack.axes.index("C")]) > 1:
-        if channel not in range(count):
+        if channel is None or not 0 <= channel < count:
             raise PlantedError(
                 f"has {count} channels. Choose with --channel, from 0 to {count - 1}."
             )
-        numbers, channel = numbers.take(channel, stack.axes.index("C")), None
+        numbers, channel = np.asarray(numbers.take(channel, stack.axes.index("C"))), None
     planes = stack.read(numbers.ravel())
     if len(stack.plane) == 3:
         grey = to_grey(LazyFrames(planes.shape, planes.dtype, planes.__getitem__), channel, notes)
