@@ -40,7 +40,7 @@ def test_linear_is_least_squares_in_the_users_units():
 
     result = stream(table)
 
-    assert result.table["parameter"].tolist() == ["intercept", "income", "town=ely", "noise (sd)"]
+    assert result.table["parameter"].tolist() == ["intercept", "income", "town=Ely", "noise (sd)"]
     assert np.abs((result.table["mean"][:3] - best) / sd).max() < 0.1
     assert result.table["sd"][:3].to_numpy() == pytest.approx(sd, rel=0.05)
     assert np.abs((result.table["high"][:3] - best) / sd - 1.96).max() < 0.15

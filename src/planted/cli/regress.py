@@ -75,7 +75,7 @@ def _apply(
     ignore: list[str] | None,
     options: dict[str, Any],
 ) -> Result:
-    table = read_table(file)
+    table = read_table(file, codes=True)
     notes = describe_skipped(table)
     with naming(file):
         table = table.drop(columns=[_column(table, name) for name in ignore or []])

@@ -61,8 +61,9 @@ def stream(
     _keep_compiled_code()
 
     def work() -> streaming.Stream:
-        new = read_table(predict) if predict else None
-        table = _pieces(every) if every else read_table(file)
+        codes = options.get("model") != "local-level"
+        new = read_table(predict, codes=codes) if predict else None
+        table = _pieces(every, codes) if every else read_table(file, codes=codes)
         watch = progress.say if every else None
         with naming(_INPUT if piped else file):
             return streaming.stream(table, features=features, predict=new, watch=watch, **options)
@@ -81,7 +82,7 @@ def _keep_compiled_code() -> None:
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
-def _pieces(every: int) -> Iterator[pd.DataFrame]:
+def _pieces(every: int, codes: bool) -> Iterator[pd.DataFrame]:
     """Standard input as tables, each read under the first one's heading. Ctrl-C ends the input."""
     lines = _lines()
     heading: list[bytes] = []
@@ -95,7 +96,7 @@ def _pieces(every: int) -> Iterator[pd.DataFrame]:
                 continue
             path.write_bytes(b"".join(heading + new))
             try:
-                table = read_table(path, **layout)
+                table = read_table(path, codes=codes, **layout)
             except PlantedError as error:
                 where = f"counting from line {offset + 1:,}"
                 raise PlantedError(str(error).replace(str(path), where)) from error

@@ -53,6 +53,8 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
             day_first = True  # No country writes the month first with points.
         orders = [True, False] if day_first is None else [day_first]
         readings = [_read_in_order(text, order) for order in orders]
+        if day_first is None and len(parts[2]) == 2:
+            _refuse_year_first(text, readings)
     else:
         readings = [_read(text, "ISO8601")]
         if readings[0].count() < len(given):
@@ -81,6 +83,17 @@ def _read_in_order(text: pd.Series, day_first: bool) -> pd.Series:
     stamps = valid.dt.strftime("%Y-%m-%d ") + parts[3].fillna("00:00")
     dates = _read(stamps, "ISO8601")
     return dates if dates.count() == valid.count() else _read(stamps, "mixed")
+
+
+def _refuse_year_first(text: pd.Series, readings: list[pd.Series]) -> None:
+    """24-01-01, 24-01-02, ... is far likelier a run of days than one day in a run of years."""
+    parts = text.str.extract(r"^(\d\d)[-/](\d\d)[-/](\d\d)\b")
+    dates = _read(parts[0] + "-" + parts[1] + "-" + parts[2], "%y-%m-%d")
+    spans = [other.max() - other.min() for other in readings if other.count() == text.count()]
+    if dates.count() == text.count() and all(2 * (dates.max() - dates.min()) < s for s in spans):
+        raise PlantedError(
+            f"{locate(text, text.dropna().iloc[0])} may have the year first or last. {_REMEDY}"
+        )
 
 
 def _only_reading(text: pd.Series, readings: list[pd.Series]) -> pd.Series:

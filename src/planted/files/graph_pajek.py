@@ -11,7 +11,7 @@ import pandas as pd
 
 from planted.core.errors import PlantedError
 from planted.files.graph_model import Graph, whole_if_exact
-from planted.files.matrix import MOST_ROWS
+from planted.files.matrix import most_rows
 
 Edge = tuple[int, int, float]
 
@@ -35,7 +35,7 @@ def parse_pajek(text: str) -> Graph:
                     break
                 listed |= section in _EDGE_SECTIONS
                 if section == "*vertices":
-                    count = _checked(int(words[1]), 0, MOST_ROWS)
+                    count = _checked(int(words[1]), 0, most_rows(len(text)))
             elif section == "*vertices" and count is not None:
                 if match := _VERTEX.match(line):
                     labels[_checked(int(match[1]), 1, count)] = match[2] or match[3] or match[1]

@@ -29,6 +29,10 @@ _NAME = re.compile(
 )
 _TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|summe|gesamt|mean|average):?", re.I)
 
+_STATISTIC = re.compile(
+    r"(?:s\.?[de]\.?|sem|st\.? ?d(?:ev)?|var(?:iance)?|n|count|median|m(?:in|ax)(?:imum)?):?", re.I
+)
+
 
 class Heading(NamedTuple):
     """The lines of the names, the units and the first data. Beyond the sample means no data."""
@@ -69,7 +73,10 @@ def _filled(row: list[str]) -> int:
 def _above_values(rows: Rows, width: int, values: list[int]) -> Heading:
     start = _first_data(rows, width, values)
     above = [n for n in rows if n < start and (_filled(rows[n]) > 1 or len(rows[n]) == width)]
-    while above and _is_gap(rows[above[-1]], width, values, named=len(above) > 1):
+    while above and (
+        _is_gap(rows[above[-1]], width, values, named=len(above) > 1)
+        or _recurs_below(rows, above[-1], values)
+    ):
         start = above.pop()
     if len(above) > 1 and _are_units(rows, above[-2], above[-1], values):
         return Heading(above[-2], above[-1], above[-1] + 1)
@@ -121,7 +128,18 @@ def _is_gap(row: list[str], width: int, values: list[int], *, named: bool) -> bo
         return False
     if set(row) <= {"", "-"}:
         return not named
+    if values == [0] and _filled(row) == width - 1 > 0 and not (row[0] or named):
+        return False  # pandas leaves the name of its index empty.
     return named or _filled(row) > 1 or width == 1
+
+
+def _recurs_below(rows: Rows, number: int, values: list[int]) -> bool:
+    """Whether a row's words stand among other rows' values too, as "control" among 1 and 2."""
+    row = rows[number]
+    if _kinds(row, values)[Kind.TEXT] < len(values):
+        return False
+    later = (other for n, other in rows.items() if n > number and len(other) == len(row))
+    return any(other != row and all(other[i] == row[i] for i in values) for other in later)
 
 
 def _could_name(row: list[str], width: int, filled: int) -> bool:
@@ -167,12 +185,19 @@ def _above_text(rows: Rows, width: int, recurs: Callable[[str], bool]) -> Headin
     return Heading(None, None, first)
 
 
-def is_footer(row: list[str], width: int, values: list[int]) -> bool:
-    """Whether one of the last rows is a total or a note."""
+def is_statistic(row: list[str]) -> bool:
+    """Whether a row is a footer if a total or a mean stands above it. Alone, Max may be a name."""
+    return bool(_STATISTIC.fullmatch(next(filter(None, row), "")))
+
+
+def is_footer(row: list[str], width: int, values: list[int], *, apart: bool) -> bool:
+    """Whether one of the last rows is a total or a note. It is `apart` after an empty row."""
     words = [cell for cell in row if kind_of(cell) is Kind.TEXT]
     if not words or words[0] != next(filter(None, row)):
         return False
     if values and len(words) == 1 and _TOTAL.fullmatch(words[0]):
+        return True
+    if apart and _filled(row) == 1 < width and re.search("[ :]", words[0]):
         return True
     if len(row) != width:
         return 0 in values or len(words) == _filled(row)

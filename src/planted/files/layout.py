@@ -136,15 +136,22 @@ def _commented_names(comment: str, separator: str, width: int) -> list[str] | No
 def _before_footer(
     content: bytes, start: int, separator: str, width: int, values: list[int]
 ) -> int:
-    stop, notes = len(content), 0
-    while stop > start and notes < _FOOTER_LINES:
-        begin = content.rfind(b"\n", 0, stop - 1) + 1
-        line = content[begin : stop - 1].decode()
+    stop, end, notes = len(content), len(content), 0
+    while end > start and notes < _FOOTER_LINES:
+        begin = content.rfind(b"\n", 0, end - 1) + 1
+        line = content[begin : end - 1].decode()
         if _is_tag(line, separator, width, values) or not _NOT_A_ROW.fullmatch(line):
-            if line.count('"') % 2 or not headings.is_footer(split(line, separator), width, values):
+            above = content[content.rfind(b"\n", 0, max(begin - 1, 0)) + 1 : begin].decode()
+            apart = begin > start and bool(re.fullmatch(_EMPTY + "\n", above))
+            row = [] if line.count('"') % 2 else split(line, separator)
+            if headings.is_footer(row, width, values, apart=apart):
+                stop = begin
+            elif not headings.is_statistic(row):
                 break
             notes += 1
-        stop = begin
+        elif stop == end:
+            stop = begin
+        end = begin
     return stop
 
 

@@ -17,6 +17,11 @@ MATRIX_SUFFIXES = (*BINARY_SUFFIXES, ".mtx", ".mm")
 MOST_ROWS = 200_000_000
 
 
+def most_rows(size: int) -> int:
+    """How many rows or nodes a text of `size` bytes may declare. Empty ones take memory too."""
+    return min(10_000_000 + size, MOST_ROWS)
+
+
 def suffix(path: str | PathLike[str]) -> str:
     """The ending that names a file's format, in lower case and without ``.gz``."""
     return Path(str(path).lower().removesuffix(".gz")).suffix
@@ -74,6 +79,10 @@ def _read_matrix_market(path: str | PathLike[str]) -> np.ndarray | sparse.coo_ar
             raise PlantedError(
                 f"{path}: claims {rows:,} by {columns:,}, and the limit is {MOST_ROWS:,} each way. "
                 "Check its size line."
+            )
+        if rows > most_rows(len(content)):
+            raise PlantedError(
+                f"{path}: claims {rows:,} rows, nearly all of them empty. Check its size line."
             )
         if entries > 2 * len(content):
             raise PlantedError(

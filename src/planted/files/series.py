@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
+from planted.files.columns import row_numbers, with_clock
 from planted.files.image import Measurements, is_fits
 from planted.files.table import as_numbers, describe_skipped, find_column, parse_dates, read_table
 
@@ -153,6 +154,9 @@ def _roles(
         if re.fullmatch(rf"(.* |[xy]|flux|mag)?{_ERRORS}|{_ERRORS} .*|dy", _words(n))
     ]
     free = [name for name in free if name not in bars]
+    # A saved index is the coordinate only where no other column can be.
+    if len(free) > 1 + (value is None) and _words(free[1]) not in map(_words, _VALUES):
+        free = [name for name in free if name not in row_numbers(table[free[:1]])]
     if coordinates is not None:
         axes = [_named(table, name) for name in coordinates]
     else:
@@ -206,7 +210,8 @@ def _axes(table: pd.DataFrame, free: list[str], spare: int) -> list[str]:
             "gives the year and the month apart. Join them in one column, as 2024-01."
         )
     if {"date", "time"} <= words.keys() and table[words["time"]].dtype.kind == "O":
-        table[words["date"]] = table[words["date"]].astype("str") + " " + table[words["time"]]
+        pair = table[[words["date"], words["time"]]].rename(columns=_words)
+        table[words["date"]] = with_clock(pair)["date"]
         return [words["date"]]
     if times:
         return [words["date"]] if "date" in words else times[:1]

@@ -18,6 +18,7 @@ import pandas as pd
 from planted.core.errors import PlantedError, reading
 from planted.files import cells
 from planted.files.cells import as_numbers
+from planted.files.columns import find_column, folded
 from planted.files.dates import parse_dates
 from planted.files.layout import Body, Layout, cut, sniff
 from planted.files.separators import ALIGNED, SPACES
@@ -27,12 +28,16 @@ __all__ = ["as_numbers", "describe_skipped", "find_column", "parse_dates", "read
 
 _STAMP = re.compile(rb"(?<!\S)\d{1,4}[-/.]\d\d?[-/.]\d{1,4} \d\d?:\d\d\S*")
 
+_MONTH = re.compile(r"(0[1-9]|1[0-2])\.((?:19|20)\d\d)")
+_DIGITS = re.compile(r"\d+")
+
 
 def read_table(
     source: str | PathLike[str],
     *,
     header: bool | None = None,
     text: bool | Collection[str | int] = False,
+    codes: bool = False,
     decimal: str | None = None,
     separator: str | None = None,
     sheet: str | None = None,
@@ -48,6 +53,8 @@ def read_table(
         Whether a row names the columns. Without one, they are "0", "1", ...
     text : bool or collection
         Columns, by name or position, to keep as typed (``007``, ``NA``); True keeps them all.
+    codes : bool
+        Whether a column of a few zero-padded numbers (``007``, ``012``) holds categories.
     decimal : {".", ","}, optional
         The decimal mark.
     separator : str, optional
@@ -78,20 +85,9 @@ def read_table(
                 layout = sniff(content, header, decimal, SPACES)
             body = cut(content, layout)
             del content
-            return _assemble(body, layout, text, decimal)
+            return _assemble(body, layout, text, codes, decimal)
         except PlantedError as error:
             raise PlantedError(f"{source}: {error}") from error
-
-
-def find_column(table: pd.DataFrame, *names: str) -> str | None:
-    """The first of `names` that the table has, whatever its letter case, as the table spells it."""
-    columns = {_folded(column): column for column in table.columns[::-1]}
-    for name in names:
-        if name in table.columns:
-            return name
-        if _folded(name) in columns:
-            return columns[_folded(name)]
-    return None
 
 
 def describe_skipped(table: pd.DataFrame) -> list[str]:
@@ -100,10 +96,6 @@ def describe_skipped(table: pd.DataFrame) -> list[str]:
     listed = ", ".join(f"{number} ({line.strip()[:40]!r})" for number, line in skipped[:3])
     more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
     return [f"Skipped line{'s' * (len(skipped) > 1)} {listed}{more}."] if skipped else []
-
-
-def _folded(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name)).strip().casefold()
 
 
 def _splits_stamps(layout: Layout) -> bool:
@@ -129,16 +121,19 @@ def _content(source: str | PathLike[str], sheet: str | None) -> tuple[bytes, boo
 
 
 def _assemble(
-    body: Body, layout: Layout, text: bool | Collection[str | int], decimal: str | None
+    body: Body, layout: Layout, text: bool | Collection[str | int], codes: bool, decimal: str | None
 ) -> pd.DataFrame:
     """Parse the rows, name the columns and turn what can be into numbers."""
     if not body.content:
         raise PlantedError("has no rows of data. Check that it was saved whole.")
     names = _unique_names(layout)
     wanted = [text] if isinstance(text, str) else () if isinstance(text, bool) else text
-    folded = {_folded(name) for name in wanted if isinstance(name, str)}
-    kept = {i for i, n in enumerate(names) if text is True or i in wanted or _folded(n) in folded}
-    sampled = [cell for row in layout.sample for cell in row[:60]]
+    asked = {folded(name) for name in wanted if isinstance(name, str)}
+    kept = {i for i, n in enumerate(names) if text is True or i in wanted or folded(n) in asked}
+    months = _padded(layout, _MONTH) - kept
+    padded = _padded(layout, _DIGITS) - kept if codes else set()
+    kept |= months | padded
+    sampled = [cell for row in layout.sample for i, cell in enumerate(row[:60]) if i not in months]
     decimal = decimal or cells.decimal_mark(sampled)
     # Among semicolons, 1.234 waits for the whole file to show what its point means.
     doubtful = decimal is None and layout.separator == ";" and b"." in body.content
@@ -154,11 +149,29 @@ def _assemble(
     table.attrs = {"decimal": decimal, "separator": layout.separator}
     for name in numeric:
         table[name] = as_numbers(table[name])
+    for name in (names[i] for i in months):
+        table[name] = table[name].str.replace(_MONTH, r"\2-\1", regex=True)
+    for name in (names[i] for i in padded):
+        column = table[name].mask(table[name].isin(cells.ABSENT))
+        few = column.nunique() <= len(column) / 2
+        table[name] = column.astype("category") if few else as_numbers(column)
     table = _without_margins(table, layout)
     units = zip(names, layout.units, strict=False)
     table.attrs["units"] = {name: unit.strip("[]()") for name, unit in units if unit.strip("-")}
     table.attrs |= {"header": layout.names is not None, "skipped": body.skipped}
     return table
+
+
+def _padded(layout: Layout, spelling: re.Pattern[str]) -> set[int]:
+    """The columns of this spelling throughout, with a leading zero that a number would lose."""
+    first = layout.sample[0] if layout.sample else []
+    candidates = [i for i, cell in enumerate(first[:1000]) if not cell or spelling.fullmatch(cell)]
+    columns = {i: {row[i] for row in layout.sample} - set(cells.ABSENT) for i in candidates}
+    return {
+        i
+        for i, seen in columns.items()
+        if all(map(spelling.fullmatch, seen)) and any(re.match(r"0\d", cell) for cell in seen)
+    }
 
 
 def _refuse_second_table(table: pd.DataFrame, text_columns: list[str]) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.files.columns import row_numbers
 from planted.files.table import as_numbers, find_column
 
 _MOST_LEVELS = 50
 _MOST_FEATURES = 500
-_ROW_NAMES = ("id", "index", "row", "Unnamed: 0")
 
 
 class Coding(NamedTuple):
@@ -111,10 +111,12 @@ def _levels(column: pd.Series) -> list[str] | None:
     if column.dtype.kind in "biuf":
         return None
     labels = words(column).dropna()
-    if labels.empty or labels.str.fullmatch(r"[-+−]?\d*[.,]?\d+(e[-+]?\d+)?").mean() > 0.8:
+    numeric = labels.str.fullmatch(r"[-+−]?\d*[.,]?\d+(e[-+]?\d+)?").mean() > 0.8
+    if labels.empty or (numeric and column.dtype != "category"):
         return None
     counts = labels.value_counts().sort_index()
-    return [counts.idxmax(), *counts.index.drop(counts.idxmax())]
+    spelled = column.astype("str").str.strip().groupby(words(column).to_numpy()).min()
+    return spelled[[counts.idxmax(), *counts.index.drop(counts.idxmax())]].tolist()
 
 
 def _unusable(column: pd.Series, levels: list[str] | None, *, whole: bool, asked: bool) -> str:
@@ -123,15 +125,14 @@ def _unusable(column: pd.Series, levels: list[str] | None, *, whole: bool, asked
         return "constant" if distinct else "empty"
     if levels and distinct > (_MOST_FEATURES if asked else min(_MOST_LEVELS, len(column) / 2)):
         return f"text with {distinct:,} values"
-    is_counter = distinct == len(column) and find_column(column.to_frame(), *_ROW_NAMES)
-    return "row numbers" if is_counter and not asked else ""
+    return "row numbers" if not asked and row_numbers(column.to_frame()) else ""
 
 
 def _coded(column: pd.Series, levels: list[str] | None) -> np.ndarray:
     if levels is None:
         return numbers(column)
     labels = words(column)
-    codes = pd.Index(levels).get_indexer(labels)
+    codes = pd.Index(words(pd.Series(levels))).get_indexer(labels)
     new = labels[(codes < 0) & labels.notna()]
     if len(new):
         raise PlantedError(

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.files.columns import with_clock
 from planted.files.table import find_column, parse_dates
 from planted.flow import columns, priors, scales
 from planted.flow.backend import Array, jnp
@@ -19,7 +20,7 @@ from planted.flow.online import ParticleFlow
 from planted.flow.plot import Z95
 from planted.flow.wording import rounded
 
-_TIME_NAMES = ("time", "date", "datetime", "timestamp", "t", "year")
+_TIME_NAMES = ("date", "time", "datetime", "timestamp", "t", "year")
 _PERIOD_NAMES = ("hour", "day", "week", "month", "quarter", "period")
 _LEAST_TO_LEARN = 8
 _MOST_STEPS_A_ROW = 20
@@ -42,7 +43,7 @@ class Level:
         noise: float | None,
         step: float | None,
     ) -> None:
-        target, self.time = _roles(first, target, time)
+        target, self.time = _roles(with_clock(first), target, time)
         self.column, self.gaps = target, 0
         self.tick, self.latest = 0.0, None
         table, positions = self._ordered(first)
@@ -121,7 +122,7 @@ class Level:
         """The rows in time, and the step at which each falls. A step is the usual interval."""
         if self.time is None:
             return table, np.arange(len(table))
-        times = _times(table[self.time])
+        times = _times(with_clock(table)[self.time])
         if times.isna().any():
             raise PlantedError(f"{self.time} is empty on line {times.isna().idxmax()}. Fill it in.")
         table = table.assign(**{self.time: times}).sort_values(self.time, kind="stable")
@@ -192,14 +193,19 @@ def _holds_times(column: pd.Series) -> bool:
     if column.dtype.kind in "biuf":
         # Months or weeks that start again with the year are not in order of their numbers.
         in_order = column.is_monotonic_increasing or column.is_monotonic_decreasing
-        return in_order and find_column(column.to_frame(), *_PERIOD_NAMES) is not None
+        if not _is_compact(column):
+            return in_order and find_column(column.to_frame(), *_PERIOD_NAMES) is not None
     try:
         return bool(_times(column.head(100)).notna().all() and _times(column).notna().all())
     except PlantedError:
         return False
 
 
+def _is_compact(column: pd.Series) -> bool:
+    """Whether numbers are dates such as 20240131."""
+    return bool(column.astype("str").str.fullmatch(r"[12]\d{3}(0[1-9]|1[0-2])[0-3]\d(\.0)?").all())
+
+
 def _times(column: pd.Series) -> pd.Series:
-    numeric = column.dtype.kind in "iuf"
-    compact = numeric and "date" in str(column.name).casefold() and column.between(1e7, 3e7).all()
-    return column if (numeric and not compact) or column.dtype.kind == "M" else parse_dates(column)
+    plain = column.dtype.kind in "iuf" and not _is_compact(column)
+    return column if plain or column.dtype.kind == "M" else parse_dates(column)

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from planted.core.errors import PlantedError
+from planted.files.columns import row_numbers
 from planted.files.graph_model import Graph, folded, id_index, whole_if_exact
 from planted.files.matrix import MATRIX_SUFFIXES, read_matrix, suffix
 from planted.files.table import as_numbers, describe_skipped, find_column, read_table
@@ -113,6 +114,8 @@ def _keyed(
     keys = list(filter(None, (find_column(table, name) for name in _KEYS)))
     key = max(keys, key=lambda name: matched(table[name]), default=None)
     spare = [name for name in keys if str(name).lower() != "name"]  # Ids say nothing of a node.
+    if key is not None:
+        spare += row_numbers(table)
     indexed = table.index.name is not None or not table.index.equals(pd.RangeIndex(len(table)))
     if indexed and not from_file and (key is None or not matched(table[key])):
         return graph, table.index, table.drop(columns=spare)

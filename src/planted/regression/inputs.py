@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.files.columns import row_numbers
 from planted.regression import gaps
 
 MAX_CELLS = 500_000_000
@@ -123,12 +124,14 @@ def encode(table: pd.DataFrame, columns: pd.DataFrame) -> np.ndarray:
 
 def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     rows: list[tuple[str, str, str | None, str | None]] = []
-    left_out, notes = defaultdict(list), []
+    left_out, notes, counters = defaultdict(list), [], row_numbers(table)
     for (name, dtype), filled in zip(table.dtypes.items(), table.count(), strict=True):
         if dtype.kind == "c":
             raise PlantedError(f"Column {name!r} is complex. Split it into two real columns.")
         cells = None if dtype.kind in "biuf" else _text(table[name])
-        if (filled if cells is None else cells.count()) < len(table) / 2:
+        if name in counters:
+            left_out["row numbers"].append(name)
+        elif (filled if cells is None else cells.count()) < len(table) / 2:
             left_out["mostly empty"].append(name)
         elif cells is None:
             rows.append((name, name, None, None))

@@ -1,0 +1,47 @@
+"""Which column of a table is which: found by name, or known for what it holds."""
+
+import unicodedata
+
+import pandas as pd
+
+_COUNTERS = ("id", "index", "row")
+
+
+def folded(name: object) -> str:
+    """A name without its letter case and surrounding spaces."""
+    return unicodedata.normalize("NFC", str(name)).strip().casefold()
+
+
+def find_column(table: pd.DataFrame, *names: str) -> str | None:
+    """The first of `names` that the table has, whatever its letter case, as the table spells it."""
+    columns = {folded(column): column for column in table.columns[::-1]}
+    for name in names:
+        if name in table.columns:
+            return name
+        if folded(name) in columns:
+            return columns[folded(name)]
+    return None
+
+
+def row_numbers(table: pd.DataFrame) -> list[str]:
+    """The columns that only count the rows, such as the unnamed index that pandas and R save."""
+
+    def counts(name: str) -> bool:
+        unnamed = str(name).startswith("Unnamed: 0")
+        if not unnamed and folded(name) not in _COUNTERS:
+            return False
+        whole = table[name].astype("str").str.fullmatch(r"\d+(\.0)?").all()
+        return bool(whole and (unnamed or table[name].is_unique))
+
+    return list(filter(counts, table.columns))
+
+
+def with_clock(table: pd.DataFrame) -> pd.DataFrame:
+    """The table, with the times of day of a column "time" added to its column "date"."""
+    date, time = find_column(table, "date"), find_column(table, "time")
+    if date is None or time is None or table[time].dtype.kind != "O":
+        return table
+    clocks = [table[name].astype("str").str.contains(r"\d:\d\d").any() for name in (date, time)]
+    if clocks != [False, True]:
+        return table
+    return table.assign(**{date: table[date].astype("str") + " " + table[time]})
