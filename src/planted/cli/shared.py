@@ -37,8 +37,10 @@ def keywords_of(verb: Callable[..., Any], *, without: tuple[str, ...] = ()) -> C
         for name, item in inspect.signature(verb, eval_str=True).parameters.items():
             if item.kind is item.KEYWORD_ONLY and name not in own and name not in without:
                 kind = int | None if name == "rng" else item.annotation
-                several = get_args(kind)[1:] == (...,) or None
-                about = Parameter(help=described.get(name), consume_multiple=several)
+                several: dict[str, Any] = (
+                    {"consume_multiple": True} if ... in get_args(kind) else {}
+                )
+                about = Parameter(help=described.get(name), **several)
                 flag = Annotated[kind, about]  # type: ignore[valid-type]
                 parameters.append(item.replace(annotation=flag))
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

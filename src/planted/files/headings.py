@@ -136,10 +136,9 @@ def _is_gap(row: list[str], width: int, values: list[int], *, named: bool) -> bo
 def _recurs_below(rows: Rows, number: int, values: list[int]) -> bool:
     """Whether a row's words stand among other rows' values too, as "control" among 1 and 2."""
     row = rows[number]
-    if _kinds(row, values)[Kind.TEXT] < len(values):
-        return False
+    words = [i for i in values if i < len(row) and kind_of(row[i]) is Kind.TEXT]
     later = (other for n, other in rows.items() if n > number and len(other) == len(row))
-    return any(other != row and all(other[i] == row[i] for i in values) for other in later)
+    return bool(words) and any(b != row and all(b[i] == row[i] for i in words) for b in later)
 
 
 def _could_name(row: list[str], width: int, filled: int) -> bool:
