@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -69,4 +70,8 @@ def script() -> None:
     # Imports make many lasting objects. Searching them for garbage takes a fifth of a small job.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    main()
+    try:
+        main()
+    except BrokenPipeError:  # Such as head, which has read enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
