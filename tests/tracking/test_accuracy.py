@@ -132,3 +132,9 @@ def test_the_limit_is_above_the_bound_and_falls_with_signal():
     assert 0.45 < limit.summary["snr_needed"] < 0.9
     assert 0.85 < limit.summary["error"] / limit.summary["least_error"] < 1.3
     assert "simulated" in repr(limit)
+
+
+def test_stragglers_among_many_particles_are_mended():
+    scores = mean_scores(count=1, snr=2, particles=150, size=320, length=60)
+    assert scores["f1"] > 0.98
+    assert scores["idf1"] > 0.95

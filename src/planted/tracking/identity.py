@@ -29,11 +29,10 @@ class _Likeness:
         sure = counted * trust(points) / (points["step"] ** 2 + error / 10)
         readings = [(points["seen_strength"], points["strength_weight"] * trust(points))]
         readings += [(axis, sure) for axis in moved[-dimensions:]]
-        values, weights = (np.stack(part, dtype=float) for part in zip(*readings, strict=True))
-        self.sums, self.weights = (
-            np.pad(np.cumsum(part, axis=1), ((0, 0), (1, 0)))
-            for part in (values * weights, weights)
-        )
+        self.sums, self.weights = np.zeros((2, len(readings), len(points) + 1))
+        for row, (values, weights) in enumerate(readings):
+            np.cumsum(values * weights, dtype=float, out=self.sums[row, 1:])
+            np.cumsum(weights, dtype=float, out=self.weights[row, 1:])
         strength = population.strength
         velocities = [points[name].var() for name in ("vy", "vx")[-dimensions:]]
         self.spread = np.array([strength.spread, *velocities])[:, None]
@@ -116,7 +115,7 @@ def links(
     edges = records.bounds(points)
     firsts, lasts = edges[:-1], edges[1:] - 1
     frame = points["frame"]
-    earlier, later = _candidates(points, firsts, lasts, longest_gap)
+    earlier, later = candidates(points, longest_gap)
     # Where two pieces overlap in time they may share the particle's light, so look just outside.
     overlap = np.maximum(frame[lasts[earlier]] - frame[firsts[later]] + 1, 0)
     last, first = lasts[earlier] - overlap // 2, firsts[later] + (overlap + 1) // 2
@@ -136,10 +135,10 @@ def links(
     return sorted(chosen.items(), key=lambda link: frame[firsts[link[0]]])
 
 
-def _candidates(
-    points: np.ndarray, firsts: np.ndarray, lasts: np.ndarray, longest_gap: int
-) -> tuple[np.ndarray, np.ndarray]:
+def candidates(points: np.ndarray, longest_gap: int = LONGEST_GAP) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of tracks of which the second starts soon after, and near where, the first ends."""
+    edges = records.bounds(points)
+    firsts, lasts = edges[:-1], edges[1:] - 1
     frame = points["frame"]
     order = np.argsort(frame[firsts])
     opening = frame[firsts][order]

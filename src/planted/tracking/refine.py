@@ -21,6 +21,8 @@ _NEAR, _TOUCHING = 5.0, 2.7
 """In spot widths: tracks affect each other; they could swap."""
 _STRAGGLERS = 0.02
 """A share of unsettled tracks that is not worth another round."""
+_MANY, _FEW_DUE = 100, 0.15
+"""Of this many tracks, so small a share cannot change what they have in common."""
 _MARGIN = 5.0
 """Log odds beyond those of the luckiest track that noise is expected to hold."""
 
@@ -42,6 +44,8 @@ class Refiner:
     def __post_init__(self) -> None:
         self.points = records.blank(0)
         self.population: Population | None = None
+        self.parked = 0
+        """Settled tracks that are set aside for now."""
         self.length, height, _ = self.residual.shape
         self.dimensions = 2 if height > 1 else 1
         self.volume = self.length * height * self.width
@@ -52,6 +56,8 @@ class Refiner:
         return math.exp(self.log_width.mean)
 
     def _population(self, points: np.ndarray) -> Population:
+        if self.parked and self.population:
+            return self.population
         given = self.peak and self.peak * spots.spot_norm(self.psf, self.dimensions)
         strength = Trait(given, 0.0, 0.0) if given else appearance.learn_strength(points)
         # Taking out haze lowers the noise of a spot's sum, but not that of its slope.
@@ -86,9 +92,29 @@ class Refiner:
     def run(self, rounds: int, *, everything: bool = False) -> None:
         """Refine for this many rounds, or until next to no track is unsettled."""
         self.points["settled"] &= not everything
-        for _ in range(rounds):
-            if len(self.points) and np.mean(self._due()) > _STRAGGLERS:
-                self._round(mend=True)
+        for done in range(rounds):
+            due = self._due()
+            if due.sum() <= _STRAGGLERS * (len(due) + self.parked):
+                return
+            if done and not self.parked and len(due) >= _MANY and due.mean() < _FEW_DUE:
+                return self._run_around(due, rounds - done)
+            self._round(mend=True)
+
+    def _run_around(self, due: np.ndarray, rounds: int) -> None:
+        """Refine only these tracks, those that they meet, and those that they could continue."""
+        points, track = self.points, self.points["track"]
+        meetings = track[records.neighbours(points, _NEAR * self.psf)]
+        meetings = np.concatenate([meetings, np.stack(identity.candidates(points), axis=1)])
+        active = due.copy()
+        active[meetings[due[meetings].any(axis=1)]] = True
+        self.points = records.arrange(records.select(points, active[track]))
+        self.parked = max(int(np.sum(~active)), 1)
+        self.run(rounds)
+        self.points["track"] += len(due)
+        self.points = records.arrange(
+            records.join([records.select(points, ~active[track]), self.points])
+        )
+        self.parked = 0
 
     def finish(self) -> None:
         """Smooth what is still unsettled, without mending it again."""
@@ -108,11 +134,12 @@ class Refiner:
         population = self._population(points)
         self._smooth(pairs, population)
         wanted = verdict.particles(
-            points, pairs, self.levels, self.psf, self.widest, self.threshold
+            points, pairs, self.levels, self.psf, self.widest, self.threshold, self.parked
         )
-        if mend:
+        if mend and not self.parked:
             self.log_width = appearance.learn_width(points, self.log_width, self.given.psf)
             motion.update_motion(points, self.length, self.dimensions, self.given.step)
+        if mend:
             touching = touching[wanted[points["track"][touching]].all(axis=1)]
             points = identity.unswap(points, touching, population, self.dimensions)
         self.points, dropped = tubes.trim(points, wanted)

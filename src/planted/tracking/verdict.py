@@ -18,10 +18,17 @@ _NARROWEST, _NARROWEST_FAINT_AND_STILL = 0.47, 0.65
 
 
 def particles(
-    points: np.ndarray, pairs: np.ndarray, levels: Levels, psf: float, widest: float, bar: float
+    points: np.ndarray,
+    pairs: np.ndarray,
+    levels: Levels,
+    psf: float,
+    widest: float,
+    bar: float,
+    others: int,
 ) -> np.ndarray:
     """Whether to keep each track. `pairs` are neighbouring records; `bar` is the evidence needed.
 
+    `others` counts the particles that are known besides these.
     The neighbours of a dropped track become unsettled, since they have its light to reconsider.
     """
     one, other = np.concatenate([pairs, pairs[:, ::-1]]).T
@@ -30,7 +37,7 @@ def particles(
     evidence = points["evidence"][records.bounds(points)[:-1]] * np.maximum(1 - shadowed / 0.7, 0)
     plausible = _looks_like_a_spot(points, levels, psf, widest)
     # Where particles are known to be common, the next one needs less proof.
-    certain = np.sum(plausible & (evidence > bar + 5))
+    certain = others + np.sum(plausible & (evidence > bar + 5))
     wanted = plausible & (evidence > bar - 1.2 * math.log1p(certain))
     points["settled"][other[~wanted[points["track"][one]] & (presence[one] > 0.5)]] = False
     return wanted
