@@ -9,12 +9,17 @@ left-out row in turn.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
+
+from planted.core.threads import thread_map
 
 WIDTHS = 2.0 ** np.arange(-2, 8, 1.5)
 """The kernel is exp(-d² / width), with squared distances d² scaled to a mean of 1."""
 RIDGES = np.geomspace(1e-7, 1e3, 31)
+_THREADED = 300
 
 
 @dataclass(frozen=True)
@@ -36,22 +41,28 @@ def squared_distances(X: np.ndarray) -> np.ndarray:
 
 def fit_all(distances: np.ndarray, Y: np.ndarray) -> Fits:
     """Fit Y, of shape (samples, outputs), with an unpenalised intercept."""
-    count = len(Y)
-    losses, freedom = [], []
-    for width in WIDTHS:
-        values, basis = np.linalg.eigh(np.exp(-distances / width))
-        gains = 1 / (np.maximum(values, 0) + RIDGES[:, None])
-        ones = basis.sum(axis=0)
-        constant, total = (gains * ones) @ basis.T, gains @ ones**2
-        shares = (basis**2).T
-        plain = gains @ shares
-        diagonal = plain - constant**2 / total[:, None]
-        squares = 0.0
-        for y in Y.T:
-            dual = (gains * (y @ basis)) @ basis.T - constant * (constant @ y / total)[:, None]
-            squares = squares + (dual / diagonal) ** 2
-        losses.append(squares)
-        pooled = np.mean(gains**2, axis=1) / gains.mean(axis=1) ** 2
-        by_row = np.mean(gains**2 @ shares / plain**2, axis=1)
-        freedom.append(count * (1 - 1 / np.minimum(pooled, by_row**2)))
-    return Fits(np.concatenate(losses), np.concatenate(freedom))
+    fit = partial(_fit_width, distances, Y)
+    if len(Y) < _THREADED:
+        fits = list(map(fit, WIDTHS))
+    else:
+        with threadpool_limits(1):  # One eigendecomposition gains little from threads.
+            fits = thread_map(fit, WIDTHS)
+    return Fits(*map(np.concatenate, zip(*fits, strict=True)))
+
+
+def _fit_width(distances: np.ndarray, Y: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+    """The losses and the degrees of freedom at every ridge."""
+    values, basis = np.linalg.eigh(np.exp(-distances / width))
+    gains = 1 / (np.maximum(values, 0) + RIDGES[:, None])
+    ones = basis.sum(axis=0)
+    constant, total = (gains * ones) @ basis.T, gains @ ones**2
+    shares = (basis**2).T
+    plain = gains @ shares
+    diagonal = plain - constant**2 / total[:, None]
+    squares = np.zeros_like(diagonal)
+    for y in Y.T:
+        dual = (gains * (y @ basis)) @ basis.T - constant * (constant @ y / total)[:, None]
+        squares = squares + (dual / diagonal) ** 2
+    pooled = np.mean(gains**2, axis=1) / gains.mean(axis=1) ** 2
+    by_row = np.mean(gains**2 @ shares / plain**2, axis=1)
+    return squares, len(Y) * (1 - 1 / np.minimum(pooled, by_row**2))
