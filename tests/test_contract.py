@@ -1,6 +1,7 @@
 """What every verb promises, through the command line and in Python."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -128,3 +129,9 @@ def test_the_import_and_the_help_load_no_heavy_library():
     run = subprocess.run(line, capture_output=True, text=True, check=True)
     assert all(verb in run.stdout for verb in VERBS)
     assert not re.search(r"\| +(numpy|pandas|numba|scipy|matplotlib|jax)$", run.stderr, re.M)
+
+
+def test_a_narrow_encoding_spoils_no_result():
+    line = [sys.executable, "-m", "planted", "limit", "synchronize", "--snr", "1.5"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"\\u03bb" in subprocess.check_output(line, env=environment)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -70,6 +71,8 @@ def script() -> None:
     # Imports make many lasting objects. Searching them for garbage takes a fifth of a small job.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot spell λ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
     except BrokenPipeError:  # Such as head, which has read enough.
