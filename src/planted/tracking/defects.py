@@ -56,13 +56,13 @@ def _add_up(residual: np.ndarray, top: int, bottom: int, sums: np.ndarray) -> No
                         tally(sums[y], 2, x, change * change)
 
 
-def _sides(image: np.ndarray, gap: int = 1) -> np.ndarray:
-    """The mean of the two pixels at this distance from each, along each axis that has any."""
-    padded = np.pad(np.nan_to_num(image), gap, mode="reflect")
-    sides = [padded[gap:-gap, : -2 * gap] + padded[gap:-gap, 2 * gap :]]
-    if len(image) > 1:
-        sides.append(padded[: -2 * gap, gap:-gap] + padded[2 * gap :, gap:-gap])
-    return np.stack(sides) / 2
+def _sides(image: np.ndarray, places: tuple[np.ndarray, ...], gap: int = 1) -> np.ndarray:
+    """The mean of the two pixels at this distance from each place, along each axis that has any."""
+    padded = np.pad(image, gap, mode="reflect")
+    y, x = (place + gap for place in places)
+    steps = [(0, gap), (gap, 0)] if len(image) > 1 else [(0, gap)]
+    pairs = [(padded[y - dy, x - dx], padded[y + dy, x + dx]) for dy, dx in steps]
+    return np.nan_to_num(pairs).mean(axis=1)
 
 
 def roughness(image: np.ndarray) -> float:
@@ -81,14 +81,15 @@ def hot(pixels: PixelHistory, grain: float) -> np.ndarray:
     """Pixels of a flattened movie that are offset, or noisy, as their neighbours are not."""
     mean = pixels.mean
     error = max(grain / math.sqrt(pixels.frames), roughness(mean))
-    near = _sides(mean)
+    offset = np.abs(mean) > 5 * error
+    places = np.nonzero(offset)
+    centre, near, far = mean[places], _sides(mean, places), _sides(mean, places, 2)
     # Beside a bright spot the background's fit is off, so ask against the surroundings too.
-    offset = _sharp(mean, near, error)
-    if offset.any():
-        pedestal = _sides(mean, 2)
-        offset &= _sharp(mean - pedestal, near - pedestal, error)
-    around = np.maximum(np.min(_sides(pixels.variance), axis=0), grain**2)
-    noisy = pixels.variance > around * (4 + 40 / pixels.frames)
+    offset[places] = _sharp(centre, near, error) & _sharp(centre - far, near - far, error)
+    factor = 4 + 40 / pixels.frames
+    noisy = pixels.variance > factor * grain**2
+    places = np.nonzero(noisy)
+    noisy[places] = pixels.variance[places] > factor * _sides(pixels.variance, places).min(axis=0)
     # Where light is so scarce that one photon makes a pixel stand out, none is at fault.
     return (offset & (offset.mean() < 0.05)) | (noisy & (noisy.mean() < 0.02))
 

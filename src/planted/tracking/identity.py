@@ -139,20 +139,44 @@ def candidates(points: np.ndarray, longest_gap: int = LONGEST_GAP) -> tuple[np.n
     """Pairs of tracks of which the second starts soon after, and near where, the first ends."""
     edges = records.bounds(points)
     firsts, lasts = edges[:-1], edges[1:] - 1
-    frame = points["frame"]
-    order = np.argsort(frame[firsts])
-    opening = frame[firsts][order]
-    soonest = np.maximum(frame[lasts] - 8, frame[firsts] + 1)
-    low = np.searchsorted(opening, soonest)
-    count = np.searchsorted(opening, frame[lasts] + longest_gap + 1, side="right") - low
-    earlier = np.repeat(np.arange(len(firsts)), count)
-    later = order[np.arange(count.sum()) + np.repeat(low - np.cumsum(count) + count, count)]
-    last, first = lasts[earlier], firsts[later]
-    frames = np.abs(frame[first] - frame[last]) + 1
-    speed = np.hypot(points["vy"][last], points["vx"][last])
-    reach = 3 * points["width"][last] + 5 * points["step"][last] * np.sqrt(frames) + speed * frames
-    near = (records.gap(points, last, first) < reach) & (frame[lasts[later]] > frame[last])
+    ends, starts = points.take(lasts), points.take(firsts)
+    soonest = np.maximum(ends["frame"] - 8, starts["frame"] + 1)
+    latest = ends["frame"] + longest_gap + 1
+    speed = np.hypot(ends["vy"], ends["vx"])
+
+    def reach(track: np.ndarray, frames: np.ndarray | int) -> np.ndarray:
+        wander = 5 * ends["step"][track] * np.sqrt(frames)
+        return 3 * ends["width"][track] + wander + speed[track] * frames
+
+    furthest = reach(np.arange(len(ends)), max(longest_gap + 2, 9))
+    earlier, later = _within(
+        (starts["frame"], soonest, latest),
+        (starts["x"], ends["x"] - furthest, ends["x"] + furthest),
+    )
+    frames = np.abs(starts["frame"][later] - ends["frame"][earlier]) + 1
+    near = records.gap(points, lasts[earlier], firsts[later]) < reach(earlier, frames)
+    near &= ends["frame"][later] > ends["frame"][earlier]
     return earlier[near], later[near]
+
+
+def _within(*windows: tuple[np.ndarray, np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs i, j with ``low[i] <= value[j] <= high[i]`` in each (value, low, high).
+
+    Only the pairs of the most telling window are ever listed.
+    """
+    sweeps = []
+    for value, low, high in windows:
+        order = np.argsort(value, kind="stable")
+        start = np.searchsorted(value[order], low)
+        count = np.maximum(np.searchsorted(value[order], high, side="right") - start, 0)
+        sweeps.append((order, start, count))
+    order, start, count = min(sweeps, key=lambda sweep: sweep[2].sum())
+    i = np.repeat(np.arange(len(count)), count)
+    j = order[np.arange(count.sum()) + np.repeat(start - np.cumsum(count) + count, count)]
+    for value, low, high in windows:
+        inside = (low[i] <= value[j]) & (value[j] <= high[i])
+        i, j = i[inside], j[inside]
+    return i, j
 
 
 def joined(points: np.ndarray, pairs: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
