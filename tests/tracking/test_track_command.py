@@ -97,3 +97,9 @@ def test_real_immobile_probes_are_kept(data):
     assert tracks.summary["particles"] > 30
     assert tracks.summary["step"] < 0.2
     assert any("Z" in line for line in tracks.describe())
+
+
+def test_one_flag_takes_several_artefacts(command, tmp_path):
+    code, _, errors = command("simulate", "track", "--artefacts", "uneven", "hot", "-o", tmp_path)
+    assert (code, errors) == (0, "")
+    assert planted.load(tmp_path).settings["artefacts"] == ["uneven", "hot"]

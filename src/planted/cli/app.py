@@ -21,7 +21,11 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_none",
 )
-simulate = App(name="simulate", help="Plant a known signal in noise; write the data and the truth.")
+simulate = App(
+    name="simulate",
+    help="Plant a known signal in noise; write the data and the truth.",
+    default_parameter=Parameter(consume_multiple=True),
+)
 limit = App(name="limit", help="Say what the best possible method could achieve.")
 app.command(simulate)
 app.command(limit)

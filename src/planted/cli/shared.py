@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -37,11 +37,7 @@ def keywords_of(verb: Callable[..., Any], *, without: tuple[str, ...] = ()) -> C
         for name, item in inspect.signature(verb, eval_str=True).parameters.items():
             if item.kind is item.KEYWORD_ONLY and name not in own and name not in without:
                 kind = int | None if name == "rng" else item.annotation
-                several: dict[str, Any] = (
-                    {"consume_multiple": True} if ... in get_args(kind) else {}
-                )
-                about = Parameter(help=described.get(name), **several)
-                flag = Annotated[kind, about]  # type: ignore[valid-type]
+                flag = Annotated[kind, Parameter(help=described.get(name))]  # type: ignore[valid-type]
                 parameters.append(item.replace(annotation=flag))
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {item.name: item.annotation for item in parameters}

@@ -8,10 +8,11 @@ import collections
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from planted.core.errors import PlantedError
@@ -41,6 +42,19 @@ def serial() -> Iterator[None]:
         yield
     finally:
         _local.serial = before
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For small matrices, or for independent jobs side by side, BLAS's own threads only hinder."""
+    return _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
+
+
+@functools.lru_cache(maxsize=1)
+def _libraries(modules: int) -> Any:
+    """Finding them is slow, so it is redone only after an import, which may have loaded another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @functools.cache

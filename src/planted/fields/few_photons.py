@@ -30,7 +30,7 @@ def counts(values: np.ndarray, lone: np.ndarray) -> np.ndarray | None:
     taps = noise_profile.finest_taps(good.ndim)
     for axis in range(good.ndim):
         expected = ndimage.correlate1d(expected, taps**2 / (taps @ taps), axis)
-    detail = noise_profile.details(good)[0]
+    detail = noise_profile.finest(good)
     lit = np.isfinite(detail) & (expected > 0)
     if not lit.any() or not 0.7 < np.minimum(detail[lit] ** 2 / expected[lit], 9).mean() < 1.6:
         return None

@@ -42,7 +42,8 @@ def relative_sd(values: np.ndarray, times: np.ndarray | None = None) -> np.ndarr
     plain = values.squeeze()
     if not plain.ndim or min(plain.shape) < 8 or not (size := np.nanmax(np.abs(plain))):
         return None
-    fine, coarse = details(plain / size)
+    scaled = plain / size
+    fine, coarse = finest(scaled), coarser(scaled)
     if times is not None:
         # Across a longer step the field itself looks like noise.
         spans = np.pad(times[4:] - times[:-4], 2, "edge")
@@ -76,11 +77,11 @@ def despite_bursts(
     from scipy import ndimage
 
     chance = test(centred, weights)
-    scaled = np.where(weights > 0, centred * np.sqrt(weights), np.nan).squeeze()
     if chance > 0.05:
         return chance
+    scaled = np.where(weights > 0, centred * np.sqrt(weights), np.nan).squeeze()
     # Mirrored, so that a noisy rim has detail too.
-    detail = details(np.pad(scaled, 2, "reflect"))[0][(slice(2, -2),) * scaled.ndim]
+    detail = finest(np.pad(scaled, 2, "reflect"))[(slice(2, -2),) * scaled.ndim]
     if not (usual := robust_sd(detail)):
         return chance
     energy = np.nan_to_num(np.minimum(np.abs(detail) / usual, 1e3) ** 2, nan=1.0)
@@ -100,16 +101,22 @@ def finest_taps(dimensions: int) -> np.ndarray:
     return np.array([1, -4, 6, -4, 1] if dimensions == 1 else [0, 1, -2, 1, 0])
 
 
-def details(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """High differences between neighbours, and between next neighbours. Both keep white noise."""
-    both = []
-    for taps in (finest_taps(values.ndim), np.array([1, 0, -2, 0, 1])):
-        detail = np.pad(values, 2, constant_values=np.nan)
-        for _ in range(values.ndim):
-            parts = (tap * detail[i : len(detail) - 4 + i] for i, tap in enumerate(taps) if tap)
-            detail = np.moveaxis(np.asarray(sum(parts)), 0, -1) / np.linalg.norm(taps)
-        both.append(detail)
-    return both[0], both[1]
+def finest(values: np.ndarray) -> np.ndarray:
+    """High differences between neighbours. They keep the sd of white noise."""
+    return _detail(values, finest_taps(values.ndim))
+
+
+def coarser(values: np.ndarray) -> np.ndarray:
+    """The same between next neighbours."""
+    return _detail(values, np.array([1, 0, -2, 0, 1]))
+
+
+def _detail(values: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    detail = np.pad(values, 2, constant_values=np.nan)
+    for _ in range(values.ndim):
+        parts = (tap * detail[i : len(detail) - 4 + i] for i, tap in enumerate(taps) if tap)
+        detail = np.moveaxis(np.asarray(sum(parts)), 0, -1) / np.linalg.norm(taps)
+    return detail
 
 
 def _cell_levels(detail: np.ndarray) -> np.ndarray:

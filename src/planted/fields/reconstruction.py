@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from planted.core.errors import PlantedError, check_count
 from planted.core.randomness import Seed, generator
+from planted.core.threads import one_blas_thread
 from planted.fields import inputs
 from planted.fields.estimate import Estimate, Problem
 from planted.fields.result import Reconstruction
@@ -142,11 +142,6 @@ def reconstruct(
     return Reconstruction.assemble(estimate, values, where, wanted, source, settings)
 
 
-def _one_blas_thread() -> threadpool_limits:
-    """The matrices are small, and the cores are better spent on independent solves."""
-    return threadpool_limits(1, "blas")
-
-
 def _setting(value: Any) -> Any:
     return value if value is None or isinstance(value, numbers.Real) else "given"
 
@@ -186,7 +181,7 @@ def _on_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
     from planted.fields.gridded import reconstruct_grid
 
     _check_enough(problem.values)
-    with _one_blas_thread():
+    with one_blas_thread():
         return reconstruct_grid(problem, rng)
 
 
@@ -217,12 +212,12 @@ def _at_points(
         from planted.fields.series import reconstruct_series
 
         times = None if targets is None else targets[:, 0]
-        with _one_blas_thread():
+        with one_blas_thread():
             estimate = reconstruct_series(problem, places[:, 0], times, rng)
     else:
         from planted.fields.scattered import reconstruct_scattered
 
-        with _one_blas_thread():
+        with one_blas_thread():
             estimate = reconstruct_scattered(problem, places, targets, rng)
     if at is None:
         estimate.mean[~placed] = estimate.sd[~placed] = estimate.samples[:, ~placed] = np.nan

@@ -31,7 +31,7 @@ def measure(data: np.ndarray, known: np.ndarray) -> ShotNoise | None:
     from scipy.optimize import nnls
 
     plain = np.where(known, data, np.nan).squeeze()
-    detail, coarse = (part.reshape(data.shape) for part in noise_profile.details(plain))
+    detail = noise_profile.finest(plain).reshape(data.shape)
     usable = np.isfinite(detail)
     if np.count_nonzero(usable) < _FEWEST:
         return None
@@ -62,6 +62,7 @@ def measure(data: np.ndarray, known: np.ndarray) -> ShotNoise | None:
     if beyond.any() and np.mean((detail / sd)[beyond] ** 2) < 0.4:
         # A lone source lies far past the fitted levels, where only shot noise is sure to grow.
         sd = np.where(level > 1, np.sqrt(fitted.sum() * level), sd)
+    coarse = noise_profile.coarser(plain).reshape(data.shape)
     both = usable & np.isfinite(coarse)
     fine, coarser = (np.sum(abs(part[both]) / sd[both]) for part in (detail, coarse))
     pure = coarser < _WHITE * fine

@@ -9,6 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from enum import Enum, auto
+from typing import Any
 
 import pandas as pd
 
@@ -145,6 +146,11 @@ def _assume_mark(column: pd.Series, cells: list[str], separator: str | None) -> 
         f"{locate(column, doubtful)} may mean {whole} or {fraction}. Save the numbers without "
         "thousands marks, or with four decimals (in Python, pass decimal=)."
     )
+
+
+def respelled(words: Any) -> Any:
+    """A Series or Index as text, without the differences that come from typing a word twice."""
+    return words.astype("string").str.normalize("NFKC").str.casefold().str.rstrip(".")
 
 
 def locate(column: pd.Series, cell: object) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from planted.core.errors import PlantedError
+from planted.files.cells import respelled
 from planted.files.graph_columns import edge_columns, named_ends
 from planted.files.matrix import MOST_ROWS, table_as_matrix
 from planted.files.table import as_numbers, describe_skipped
@@ -91,11 +92,6 @@ def whole_if_exact(ids: pd.Index) -> pd.Index:
     return ids
 
 
-def folded(words: Any) -> Any:
-    """A Series or Index as text, without the differences that come from typing a word twice."""
-    return words.astype("string").str.normalize("NFKC").str.casefold().str.rstrip(".")
-
-
 def id_order(ids: pd.Index) -> np.ndarray:
     """The permutation that sorts the ids; by their text, unless they are numbers."""
     if ids.dtype == object:
@@ -176,7 +172,7 @@ def _lookalikes(ids: pd.Index) -> tuple[str, ...]:
     """A note on ids that may be one node, typed in two ways."""
     if ids.inferred_type != "string":
         return ()
-    words = folded(ids)
+    words = respelled(ids)
     numbers = pd.to_numeric(words.astype(object), errors="coerce")
     plain = words.astype(object).where(~(np.abs(numbers) < 1e15), numbers)
     if not (again := plain.duplicated()).any():

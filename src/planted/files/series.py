@@ -156,7 +156,7 @@ def _roles(
     free = [name for name in free if name not in bars]
     # A saved index is the coordinate only where no other column can be.
     if len(free) > 1 + (value is None) and _words(free[1]) not in map(_words, _VALUES):
-        free = [name for name in free if name not in row_numbers(table[free[:1]])]
+        free = free[1:] if row_numbers(table[free[:1]]) else free
     if coordinates is not None:
         axes = [_named(table, name) for name in coordinates]
     else:

@@ -110,12 +110,13 @@ def _levels(column: pd.Series) -> list[str] | None:
     """The values of a column of text. One that is mostly numbers is numbers with a slip in it."""
     if column.dtype.kind in "biuf":
         return None
-    labels = words(column).dropna()
+    plain = words(column)
+    labels = plain.dropna()
     numeric = labels.str.fullmatch(r"[-+−]?\d*[.,]?\d+(e[-+]?\d+)?").mean() > 0.8
     if labels.empty or (numeric and column.dtype != "category"):
         return None
     counts = labels.value_counts().sort_index()
-    spelled = column.astype("str").str.strip().groupby(words(column).to_numpy()).min()
+    spelled = column.astype("str").str.strip().groupby(plain.to_numpy()).min()
     return spelled[[counts.idxmax(), *counts.index.drop(counts.idxmax())]].tolist()
 
 

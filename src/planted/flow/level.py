@@ -203,6 +203,8 @@ def _holds_times(column: pd.Series) -> bool:
 
 def _is_compact(column: pd.Series) -> bool:
     """Whether numbers are dates such as 20240131."""
+    if not column.between(1e7, 3e7).all():  # Spares other columns their conversion to text.
+        return False
     return bool(column.astype("str").str.fullmatch(r"[12]\d{3}(0[1-9]|1[0-2])[0-3]\d(\.0)?").all())
 
 

@@ -15,8 +15,9 @@ import pandas as pd
 from scipy import sparse
 
 from planted.core.errors import PlantedError
+from planted.files.cells import respelled
 from planted.files.columns import row_numbers
-from planted.files.graph_model import Graph, folded, id_index, whole_if_exact
+from planted.files.graph_model import Graph, id_index, whole_if_exact
 from planted.files.matrix import MATRIX_SUFFIXES, read_matrix, suffix
 from planted.files.table import as_numbers, describe_skipped, find_column, read_table
 
@@ -185,7 +186,7 @@ def _numbers(table: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
         if column.dtype.kind in "biuf":
             columns.append(column.to_numpy(float, na_value=np.nan)[:, None])
         elif column.nunique() <= min(_MOST_CATEGORIES, len(table) / 2):
-            columns.append(pd.get_dummies(folded(column.mask(column == ""))).to_numpy(float))
+            columns.append(pd.get_dummies(respelled(column.mask(column == ""))).to_numpy(float))
         else:
             unused.append(str(name))
     return np.hstack(columns), unused

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.files.cells import respelled
 from planted.files.columns import row_numbers
 from planted.regression import gaps
 
@@ -157,8 +158,7 @@ def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def _twins(name: str, levels: pd.Index) -> list[str]:
     """A note on levels that may be one level, typed twice. Co and CO show why none are merged."""
-    plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    twins = levels[plain.duplicated(keep=False)]
+    twins = levels[respelled(levels).duplicated(keep=False)]
     if twins.empty:
         return []
     return [f"In {name!r}, {listed(twins)} count as different. If they are not, spell them alike."]

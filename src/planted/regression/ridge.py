@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from planted.core.threads import thread_map
+from planted.core.threads import one_blas_thread, thread_map
 
 WIDTHS = 2.0 ** np.arange(-2, 8, 1.5)
 """The kernel is exp(-d² / width), with squared distances d² scaled to a mean of 1."""
@@ -45,7 +44,7 @@ def fit_all(distances: np.ndarray, Y: np.ndarray) -> Fits:
     if len(Y) < _THREADED:
         fits = list(map(fit, WIDTHS))
     else:
-        with threadpool_limits(1):  # One eigendecomposition gains little from threads.
+        with one_blas_thread():
             fits = thread_map(fit, WIDTHS)
     return Fits(*map(np.concatenate, zip(*fits, strict=True)))
 

@@ -6,13 +6,11 @@
    messages do not settle.
 """
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from planted.core.threads import one_blas_thread
 from planted.regression import copies, detection, sampling
 from planted.regression.gaussian import Belief, Separate, Shared
 from planted.regression.messages import Observations, Residuals, State, iterate
@@ -59,7 +57,7 @@ def infer(
         if not trusted and (prior or isinstance(problem.channel, Observations)):
             state, method = problem.propagate(), "ep"
     if not (trusted or prior):
-        with _one_thread():
+        with one_blas_thread():
             (state, draws), method = problem.sample(state, random), "gibbs"
     state = replace(state, intercept=state.intercept + problem.offset)
     return Inference(state, method, p_value, draws)
@@ -117,7 +115,7 @@ class _Problem:
     def propagate(self) -> State:
         sparsity = Given(self.prior) if self.prior else ManySlabs(self.unit, self.cap)
         linear = Separate(self.X, self.intercept)
-        with _one_thread():
+        with one_blas_thread():
             return iterate(linear, sparsity, self.channel, self.start, self.channel.start)
 
     def sample(self, state: State, random: np.random.Generator) -> tuple[State, np.ndarray]:
@@ -139,14 +137,6 @@ class _Problem:
         posterior, _, draws = sampling.sample(both[:, :-1], white, None, slabs, inside, random)
         constant = centre[-1] - centre[:-1] @ posterior.mean
         return replace(state, posterior=posterior, intercept=constant, converged=True), draws
-
-
-_pools = cache(ThreadpoolController)
-
-
-def _one_thread() -> AbstractContextManager[object]:
-    """For loops that alternate NumPy's BLAS and SciPy's, whose thread pools would contend."""
-    return _pools().limit(limits=1, user_api="blas")
 
 
 def _triangle(matrix: np.ndarray) -> np.ndarray:

@@ -38,6 +38,15 @@ class Connection:
     def dimensions(self) -> int:
         return self.rotations.shape[1]
 
+    @property
+    def successive(self) -> Array:
+        """The edges between nodes that follow one another, as odometry's do."""
+        return np.abs(self.sources - self.targets) == 1
+
+    @property
+    def is_trajectory(self) -> bool:
+        return bool(self.successive.sum() > 0.9 * self.nodes)
+
     @cached_property
     def laplacian(self) -> Laplacian:
         ends = self.sources, self.targets

@@ -44,7 +44,7 @@ def assemble(graph: Connection) -> Assembly | None:
     ends = np.sort([graph.sources, graph.targets], axis=0).astype(np.int64)
     pairs = ends[0] * graph.nodes + ends[1]
     # Where no cycle decides, an edge between successive poses is the safest.
-    successive = ends[1] - ends[0] == 1
+    successive = graph.successive
     frames = np.tile(np.eye(graph.dimensions), (graph.nodes, 1, 1))
     clusters = np.arange(graph.nodes, dtype=np.int32)
     for level in range(_MOST_LEVELS):

@@ -65,7 +65,7 @@ class Sorting(NamedTuple):
 
 def sort_edges(graph: Connection, random: np.random.Generator) -> Sorting:
     """Find the wrong edges. A large mesh is renumbered, so that neighbours are near in memory."""
-    if graph.nodes < _LARGE or not graph.eliminate or _is_trajectory(graph):
+    if graph.nodes < _LARGE or not graph.eliminate or graph.is_trajectory:
         return _sort(graph, random)
     adjacency = sparse.csr_array(
         (graph.weights, (graph.sources, graph.targets)), (graph.nodes,) * 2
@@ -78,13 +78,6 @@ def sort_edges(graph: Connection, random: np.random.Generator) -> Sorting:
     mixture = found.mixture._replace(precisions=found.mixture.precisions[back])
     kept = graph.weighted(found.graph.weights[back])
     return Sorting(found.frames[places], found.wrong[back], kept, mixture)
-
-
-def _is_trajectory(graph: Connection) -> bool:
-    return (
-        graph.eliminate
-        and int(np.sum(np.abs(graph.sources - graph.targets) == 1)) > 0.9 * graph.nodes
-    )
 
 
 def _sort(graph: Connection, random: np.random.Generator) -> Sorting:
@@ -130,8 +123,8 @@ def _starts(
             yield spectral(graph.weighted(special.expit(assembly.evidence) + 1e-3), random), 1.0
     if assembly is None or assembly.rigid < _RIGID or graph.nodes < _LARGE:
         yield spectral(graph, random), 1.0
-    if _is_trajectory(graph):  # Odometry is seldom wrong.
-        yield along_tree(graph, np.abs(graph.sources - graph.targets) != 1), 0.3
+    if graph.eliminate and graph.is_trajectory:  # Odometry is seldom wrong.
+        yield along_tree(graph, ~graph.successive), 0.3
 
 
 def _anneal(graph: Connection, frames: Array, scale: float) -> Array:

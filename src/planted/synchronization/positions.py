@@ -67,9 +67,8 @@ def misplaced(moves: Moves, rotations: Array, wrong: Array) -> Array:
     turn = max(typical(graph.angles(rotations)), 1e-4)
     # An edge that admits to being vague is forgiven more, and odometry is the last to be doubted.
     strictness = np.sqrt(np.minimum(moves.weights / np.median(moves.weights), 1))
-    successive = np.abs(graph.sources - graph.targets) == 1
-    if successive.sum() > 0.9 * graph.nodes:
-        strictness[successive] /= 3
+    if graph.is_trajectory:
+        strictness[graph.successive] /= 3
     trust, scale, resting = np.where(wrong, TRACE, 1.0), math.inf, 0
     for _ in range(_MOST_ROUNDS):
         positions = moves.solve(steps, trust)

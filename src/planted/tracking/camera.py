@@ -1,6 +1,7 @@
 """From what a camera recorded to a residual: flat, with the same noise everywhere, sd about one."""
 
 import copy
+import functools
 import math
 from typing import Any
 
@@ -165,20 +166,26 @@ class Footage:
             for name, size in zip("yx", self.pixel_noise.shape, strict=True)
         )
 
+    @functools.cached_property
+    def _noise_slopes(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        """The log noise's slope and curvature along each axis; none if the noise is even."""
+        if not np.ptp(self.pixel_noise):
+            return []
+        logs, axes = np.log(self.pixel_noise), range(2 - self.dimensions, 2)
+        slopes = {axis: np.gradient(logs, axis=axis) for axis in axes}
+        return [("yx"[k], slope, np.gradient(slope, axis=k)) for k, slope in slopes.items()]
+
     def unskew(self, points: np.ndarray) -> None:
         """Undo the pull of the noise map: dividing by it moves a spot towards the quieter side."""
-        if not np.ptp(self.pixel_noise):
-            return
-        from scipy import ndimage
+        places = np.stack([points["y"], points["x"]])
+        for name, slope, curvature in self._noise_slopes:
+            from scipy import ndimage
 
-        logs, places = np.log(self.pixel_noise), np.stack([points["y"], points["x"]])
-        for axis in range(2 - self.dimensions, 2):
-            slope = np.gradient(logs, axis=axis)
-            bend = np.gradient(slope, axis=axis)[self._pixels(points)]
+            bend = curvature[self._pixels(points)]
             square = 1 / np.maximum(points["width"] ** -2 - bend, points["width"] ** -2 / 2)
             shift = square * ndimage.map_coordinates(slope, places, order=1, mode="nearest")
-            points["yx"[axis]] += shift
-            points["yx"[axis] + "_sample"] += shift
+            points[name] += shift
+            points[f"{name}_sample"] += shift
 
     def amplitudes(self, points: np.ndarray) -> np.ndarray:
         """The spots' peak heights, in the data's units."""
