@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from planted.files.geotiff import write_geotiff
+from planted.files.netcdf import write_netcdf
+
 _STALE = r"BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|DATAMIN|DATAMAX|EXTNAME|EXTVER|INHERIT"
 _TIME_CARDS = r"TIME.*|[BM]JDREF.?|OBJECT|TELESCOP|INSTRUME|RADESYS|EQUINOX|(RA|DEC)_OBJ"
 
 
 def write_pair(folder: Path, mean: np.ndarray, sd: np.ndarray, origin: dict[str, Any]) -> None:
     """Write ``mean`` and ``sd``, each with the suffix of the format."""
+    if origin["format"] == "netcdf":
+        write_netcdf(folder / "mean.nc", mean, sd, origin)
+        return
     for name, values in (("mean", mean), ("sd", sd)):
-        if origin["format"] == "fits":
+        if origin["format"] == "geotiff":
+            write_geotiff(folder / f"{name}.tif", values, origin, spread=name == "sd")
+        elif origin["format"] == "fits":
             _write_fits(folder / f"{name}.fits", values, origin)
         elif origin["format"] == "matrix":
             np.savetxt(folder / f"{name}.csv", values, delimiter=",", fmt="%.17g")
