@@ -1,4 +1,4 @@
-"""A GeoTIFF's place on the Earth and its no-data code, which are carried to the answer unchanged."""
+"""A GeoTIFF's place on the Earth and its no-data code, which the answer keeps."""
 
 import re
 from dataclasses import replace
@@ -15,7 +15,7 @@ _METADATA, _NO_DATA = 42112, 42113
 
 
 def georeferenced(path: Path, image: Measurements) -> Measurements:
-    """The image read from the TIFF at `path`, with its map's tags, and gaps where it has no data."""
+    """The image read from the TIFF at `path`, with its map tags, and gaps for no data."""
     import tifffile
 
     with tifffile.TiffFile(path) as file:
