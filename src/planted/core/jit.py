@@ -12,6 +12,8 @@ from typing import Any
 import numba
 from numba.core import event
 
+from planted.core.kernel_cache import KernelCache
+
 _FLAGS = {"reassoc", "contract", "nsz", "arcp"}
 
 
@@ -37,10 +39,10 @@ def exact_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled: Any = numba.njit(**options)(function)
-    # Numba raises RuntimeError where no folder is writable; the kernel then compiles on each run.
-    with contextlib.suppress(RuntimeError):
+    # With no writable folder, or no source file, the kernel compiles on each run.
+    with contextlib.suppress(RuntimeError, OSError):
         if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-            compiled.enable_caching()
+            compiled._cache = KernelCache(function)
     return compiled
 
 
