@@ -1,9 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-
-# Numba does not notice when a kernel's callee changes, so each state of the source has its own cache.
-export NUMBA_CACHE_DIR ?= $(VENV)/kernels/$(firstword $(shell find src -name '*.py' -exec cat {} + | cksum))
+TOOLS = $(VENV)/has-dev
 
 .PHONY: demo test lint site
 
@@ -14,16 +12,16 @@ else
 	$(BIN)/planted demo -o demo
 endif
 
-test: $(VENV)/has-dev
+test: $(TOOLS)
 	$(BIN)/pytest -q -n 2 --dist loadscope
 
-lint: $(VENV)/has-dev
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-site: $(VENV)/has-dev
+site: $(TOOLS)
 	$(BIN)/mkdocs build --strict
 
 $(BIN)/pip:

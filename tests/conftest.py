@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import matplotlib
@@ -10,6 +11,24 @@ from planted.cli.app import main
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _unskipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _unskipped((yield))
+
+
+def _unskipped(report):
+    """CI has all that the tests need, save perhaps the real files, so there a skip is a failure."""
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if skipped and os.environ.get("CI") and not re.search("PLANTED_DATA|SKIP", report.longrepr[2]):
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[2]}; CI allows no skip."
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,18 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     strategy:
+      fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
+        include:
+          - { environment: lint, python: "3.11" }
+          - { environment: oldest, python: "3.11" }
+          - { environment: newest, python: "3.15" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: .ci/run
+      - run: sudo apt-get update -qq && sudo apt-get install -qq -y libhdf5-dev
+      - run: .ci/run ${{ matrix.environment }}

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
+from planted.core.strings import EXACT, TEXT
 from planted.core.version import __version__
 
 FORMAT_VERSION = 1
@@ -102,8 +103,8 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def _guard(cells: pd.Series) -> pd.Series:
-    text = cells.astype("str")
-    return text.mask(text.str.contains(_NEEDS_GUARD), "'" + text)
+    text = cells.astype(TEXT)
+    return text.mask(text.str.contains(_NEEDS_GUARD, na=False), "'" + text)
 
 
 def _read_table(path: Path, dtypes: dict[str, str]) -> pd.DataFrame:
@@ -114,10 +115,12 @@ def _read_table(path: Path, dtypes: dict[str, str]) -> pd.DataFrame:
         path,
         header=0,
         names=list(dtypes),
-        dtype={name: dtype if name in numeric else "str" for name, dtype in dtypes.items()},
+        dtype={name: dtype if name in numeric else TEXT for name, dtype in dtypes.items()},
         keep_default_na=False,
         na_values=[""],
+        **EXACT,
     )
     for name in dtypes.keys() - numeric:
-        table[name] = table[name].str.removeprefix("'").astype(dtypes[name])
+        text = table[name].str.removeprefix("'")
+        table[name] = text.astype(object).astype(dtypes[name]).where(text.notna())
     return table

@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.core.strings import TEXT
 
 ABSENT = ("", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "<NA>")
 """Missing in any column. Among numbers, so are the spellings that `_MISSING` matches."""
@@ -113,21 +114,22 @@ def as_numbers(column: pd.Series, *, decimal: str | None = None) -> pd.Series:
     """
     if column.dtype.kind in "biuf":
         return column
-    text = column.astype("str")
+    text = column.astype(TEXT)
     cells = [cell for cell in text.dropna().unique() if not _MISSING.fullmatch(cell.strip())]
     mark = decimal_mark(cells) or decimal or column.attrs.get("decimal")
     if mark is None:
         mark = _assume_mark(text, cells, column.attrs.get("separator"))
     plain = str.maketrans(mark, ".", ".,' ".replace(mark, ""))
-    spelled = {}
+    spelled: dict[str, float] = {}
     for cell in cells:
         tidy = _tidy(cell)
         if not _SPELLED[mark].fullmatch(tidy):
             raise PlantedError(
                 f"{locate(text, cell)} is not a number like 12{mark}5. Correct it or empty it."
             )
-        spelled[cell] = tidy.translate(plain)
-    return pd.to_numeric(text.map(spelled))
+        number = tidy.translate(plain)
+        spelled[cell] = int(number) if re.fullmatch(r"[-+]?\d{1,18}", number) else float(number)
+    return pd.to_numeric(text.astype(object).map(spelled))
 
 
 def _assume_mark(column: pd.Series, cells: list[str], separator: str | None) -> str:
@@ -150,7 +152,7 @@ def _assume_mark(column: pd.Series, cells: list[str], separator: str | None) -> 
 
 def respelled(words: Any) -> Any:
     """A Series or Index as text, without the differences that come from typing a word twice."""
-    return words.astype("string").str.normalize("NFKC").str.casefold().str.rstrip(".")
+    return words.astype(TEXT).str.normalize("NFKC").str.casefold().str.rstrip(".")
 
 
 def locate(column: pd.Series, cell: object) -> str:

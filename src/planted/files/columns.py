@@ -4,6 +4,8 @@ import unicodedata
 
 import pandas as pd
 
+from planted.core.strings import TEXT
+
 _COUNTERS = ("id", "index", "row")
 
 
@@ -30,7 +32,7 @@ def row_numbers(table: pd.DataFrame) -> list[str]:
         unnamed = str(name).startswith("Unnamed: 0")
         if not unnamed and folded(name) not in _COUNTERS:
             return False
-        whole = table[name].astype("str").str.fullmatch(r"\d+(\.0)?").all()
+        whole = table[name].astype(TEXT).str.fullmatch(r"\d+(\.0)?").all()
         return bool(whole and (unnamed or table[name].is_unique))
 
     return list(filter(counts, table.columns))
@@ -41,7 +43,7 @@ def with_clock(table: pd.DataFrame) -> pd.DataFrame:
     date, time = find_column(table, "date"), find_column(table, "time")
     if date is None or time is None or table[time].dtype.kind != "O":
         return table
-    clocks = [table[name].astype("str").str.contains(r"\d:\d\d").any() for name in (date, time)]
+    clocks = [table[name].astype(TEXT).str.contains(r"\d:\d\d").any() for name in (date, time)]
     if clocks != [False, True]:
         return table
-    return table.assign(**{date: table[date].astype("str") + " " + table[time]})
+    return table.assign(**{date: table[date].astype(TEXT) + " " + table[time]})

@@ -6,6 +6,7 @@ import warnings
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.core.strings import TEXT
 from planted.files.cells import locate
 
 _COMPACT = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -33,7 +34,7 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
     >>> parse_dates(pd.Series(["01/02/2024", "13/02/2024"])).dt.month.tolist()
     [2, 2]
     """
-    text = column.astype("str").str.strip()
+    text = column.astype(TEXT).str.strip()
     if column.dtype.kind == "f":
         text = text.str.removesuffix(".0")
     text = text.mask(text == "")

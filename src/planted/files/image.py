@@ -35,6 +35,8 @@ class Measurements:
         the file gives.
     notes : tuple of str
         What the reader chose or left out.
+    covariates : DataFrame or None
+        A row for each value, of numbers or labels that may explain it.
     """
 
     values: np.ndarray
@@ -42,6 +44,7 @@ class Measurements:
     coordinates: pd.DataFrame | None = None
     origin: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    covariates: pd.DataFrame | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,7 +62,9 @@ class NotAnImage(PlantedError):
     """The file may still hold a series."""
 
 
-def read_image(source: str | PathLike[str], *, channel: int | None = None) -> Measurements:
+def read_image(
+    source: str | PathLike[str], *, channel: int | None = None, variable: str | None = None
+) -> Measurements:
     """Read an array of one to three dimensions.
 
     Parameters
@@ -69,22 +74,27 @@ def read_image(source: str | PathLike[str], *, channel: int | None = None) -> Me
         and any error plane. Fully transparent pixels are gaps.
     channel : int, optional
         The colour or channel to take. By default, colour is averaged into grey.
+    variable : str, optional
+        The variable of a NetCDF file. By default, the one with the most dimensions.
     """
+    from planted.files import geotiff, netcdf
+
     path = Path(source)
     with reading(source, "an image"):
         with path.open("rb") as file:
             start = file.read(8)
         try:
+            if netcdf.is_netcdf(path, start):
+                return netcdf.read_netcdf(path, variable)
             if is_fits(path, start):
                 return _read_fits(path)
             if start.startswith(b"\x93NUMPY"):
                 array = np.load(path, mmap_mode="r")
                 _check_size(array.shape)
                 return Measurements(_floats(array), origin={"format": "npy"})
-            if path.suffix.lower() in PICTURES | {".tif", ".tiff"} or start[:3] in (
-                b"II*",
-                b"MM\0",
-            ):
+            if start[:3] in (b"II*", b"II+", b"MM\0"):
+                return geotiff.georeferenced(path, _read_planes(path, channel))
+            if path.suffix.lower() in PICTURES | {".tif", ".tiff"}:
                 return _read_planes(path, channel)
             if path.suffix.lower() in (".fits", ".fit", ".fts", ".npy"):
                 raise PlantedError(f"does not start as a {path.suffix} file does. Save it again.")

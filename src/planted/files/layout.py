@@ -19,7 +19,7 @@ MAX_COLUMNS = 200_000
 _SAMPLE_LINES = (12, 600)
 _SAMPLE_BYTES = 100_000
 _FOOTER_LINES = 20
-_EMPTY = r'(?:[ \t,;|]|""(?=[\t,;])|(?<=[\t,;])"")*+'
+_EMPTY = r'(?>(?:[ \t,;|]|""(?=[\t,;])|(?<=[\t,;])"")*)'  # Python 3.11.2 mishandles *+ on groups.
 _RULE = r"```.*|[ \t|+:]*+(?:-{3}|={3})[-=+|: \t]*"
 _COMMENT = r"[ \t]*+(?:%(?![,;\t])|//|#(?!N/A|[A-Z/0]+[!?]))"
 _NOT_A_ROW = re.compile(rf"{_EMPTY}|{_RULE}|{_COMMENT}.*")

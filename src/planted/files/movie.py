@@ -45,6 +45,8 @@ class Movie:
         What was assumed in reading.
     spectrogram : bool
         Whether the header shows power against time and frequency.
+    times : (T,) array or None
+        Each frame's time, in seconds from the first frame.
     """
 
     frames: np.ndarray | LazyFrames = dataclasses.field(repr=False)
@@ -52,6 +54,7 @@ class Movie:
     frame_interval: float | None = None
     notes: tuple[str, ...] = ()
     spectrogram: bool = False
+    times: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -110,7 +113,8 @@ def read_movie(
 
     named = dataclasses.replace(frames, read=read)
     held = named[:] if named.nbytes <= lazy.IN_MEMORY_BYTES else named
-    return Movie(held, pixel_size, stack.frame_interval, tuple(notes), stack.spectrogram)
+    times = stack.frame_interval * np.arange(len(held)) if stack.frame_interval else None
+    return Movie(held, pixel_size, stack.frame_interval, tuple(notes), stack.spectrogram, times)
 
 
 @contextmanager

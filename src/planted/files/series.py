@@ -3,6 +3,7 @@
 Columns are recognised by their usual names. Where that leaves a doubt, the reader asks.
 """
 
+import itertools
 import re
 import warnings
 from collections.abc import Sequence
@@ -21,8 +22,8 @@ from planted.files.table import as_numbers, describe_skipped, find_column, parse
 _TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|datum)"
 _PLANES = (
     ("x", "y"),
-    ("lon", "lat"),
-    ("longitude", "latitude"),
+    *itertools.product(("lon", "long", "lng", "longitude"), ("lat", "latitude")),
+    ("east", "north"),
     ("easting", "northing"),
     ("ra", "dec"),
 )
@@ -35,10 +36,11 @@ _VALUES = (
     "magnitude",
     "rate",
     "rv",
+    "mnvel",
     "signal",
     "y",
 )
-_ERRORS = r"(e|err|errors?|sigma|sig|sd|std|stddev|unc|uncertainty|noise)"
+_ERRORS = r"(e|err|errvel|errors?|sigma|sig|sd|std|stddev|unc|uncertainty|noise)"
 _FLAGS = ("quality", "sap_quality")
 
 
@@ -49,6 +51,7 @@ def read_series(
     coordinates: Sequence[str] | None = None,
     errors: str | None = None,
     day_first: bool | None = None,
+    covariates: Sequence[str] | None = None,
 ) -> Measurements:
     """Read values with their coordinates and error bars.
 
@@ -65,6 +68,8 @@ def read_series(
         The column of the times, or the two or three of the positions.
     day_first : bool, optional
         Whether 01/02/2024 is in February, if no date in the file settles it.
+    covariates : list of str, optional
+        Columns of numbers or labels that may explain the values.
     """
     start = b""
     if fspath(source) != "-" and Path(source).is_file():
@@ -79,23 +84,33 @@ def read_series(
                 grid, origin={"format": "matrix"}, notes=tuple(describe_skipped(table))
             )
         asked = [coordinates] if isinstance(coordinates, str) else coordinates
-        return _measurements(table, *_roles(table, column, asked, errors), day_first)
+        aside = table[[_named(table, name) for name in covariates or ()]]
+        table = table.drop(columns=aside.columns)
+        return _measurements(table, *_roles(table, column, asked, errors), day_first, aside)
     except PlantedError as error:
         raise PlantedError(f"{source}: {error}") from error
 
 
 def read_coordinates(
-    source: str | PathLike[str], *, like: pd.DataFrame | None, day_first: bool | None = None
+    source: str | PathLike[str],
+    *,
+    like: pd.DataFrame | None,
+    day_first: bool | None = None,
+    covariates: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Read further points for the coordinates `like`: the same columns, or just as many."""
+    """Read further points for the coordinates `like`: the same columns, or just as many.
+
+    Those of the `covariates` that the file has follow them.
+    """
     table = read_table(source)
+    found = {name: table.pop(own) for name in covariates if (own := find_column(table, name))}
     wanted = ["index"] if like is None else list(like.columns)
     names = [find_column(table, name) for name in wanted]
     if None in names and table.shape[1] != len(wanted):
         raise PlantedError(f"{source}: must have the column(s) {', '.join(wanted)}. Name them.")
     chosen = table if None in names else table[names]
     points = pd.DataFrame({name: _coordinate(chosen[name], day_first) for name in chosen})
-    return points.set_axis(wanted, axis="columns")
+    return points.set_axis(wanted, axis="columns").assign(**found)
 
 
 def _read_fits(source: str | PathLike[str]) -> pd.DataFrame:
@@ -236,7 +251,12 @@ def _coordinate(column: pd.Series, day_first: bool | None) -> pd.Series:
 
 
 def _measurements(
-    table: pd.DataFrame, axes: list[str], value: str, error: str | None, day_first: bool | None
+    table: pd.DataFrame,
+    axes: list[str],
+    value: str,
+    error: str | None,
+    day_first: bool | None,
+    aside: pd.DataFrame,
 ) -> Measurements:
     notes = describe_skipped(table)
     where = pd.DataFrame({name: _coordinate(table[name], day_first) for name in axes}, table.index)
@@ -271,4 +291,5 @@ def _measurements(
     elif "fits" in table.attrs:
         where = where.rename(columns=str.lower)
     coordinates = where[placed].reset_index(drop=True) if axes else None
-    return Measurements(values, noise, coordinates, origin, tuple(notes))
+    covariates = aside[placed].reset_index(drop=True) if aside.shape[1] else None
+    return Measurements(values, noise, coordinates, origin, tuple(notes), covariates)

@@ -16,6 +16,7 @@ from typing import Any
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
+from planted.core.strings import EXACT, TEXT
 from planted.files import cells
 from planted.files.cells import as_numbers
 from planted.files.columns import find_column, folded
@@ -209,13 +210,13 @@ def _parse(
         "skipinitialspace": True,
         "keep_default_na": False,
         "na_values": {i: cells.ABSENT for i in columns if i not in kept} if kept else cells.ABSENT,
-        "dtype": "str" if all_text else dict.fromkeys(kept, "str") or None,
+        "dtype": TEXT if all_text else dict.fromkeys(kept, TEXT) or None,
     }
 
     def read(**changes: Any) -> pd.DataFrame:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            return pd.read_csv(io.BytesIO(content), **options | changes)
+            return pd.read_csv(io.BytesIO(content), **EXACT | options | changes)
 
     try:
         table = read()
@@ -228,8 +229,11 @@ def _parse(
     if not regular:
         table = read(names=columns, usecols=columns)
     # pandas types each chunk of a long file by itself.
-    if mixed := [i for i, dtype in enumerate(table.dtypes) if dtype.name == "object"]:
-        table[mixed] = read(names=columns, usecols=columns, dtype="str")[mixed]
+    words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
+    if mixed := [i for i in words if pd.api.types.infer_dtype(table[i]) != "string"]:
+        table[mixed] = read(names=columns, usecols=columns, dtype=TEXT)[mixed]
+    for i in words:
+        table[i] = table[i].astype(TEXT)
     return table.set_axis(lines)
 
 

@@ -18,8 +18,10 @@ __all__ = ["QUICK", "Array", "jax", "jnp", "precise", "select"]
 Array = Any
 """A NumPy or JAX array. State rests in NumPy, so it stays float64 outside `precise`."""
 
-QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-"""Compiler options for one function. Loops of small matrices compile in a third of the time."""
+QUICK = {"xla_backend_optimization_level": 1}
+"""Compiler options for one function, under which loops of small matrices compile sooner."""
+if jax.__version_info__ < (0, 11):  # Later compilers drop the option, and refuse it.
+    QUICK["xla_cpu_use_fusion_emitters"] = False
 
 
 @contextmanager

@@ -1,0 +1,11 @@
+"""Text, and numbers read from text, that behave alike on pandas 2 and 3, with PyArrow or not."""
+
+import numpy as np
+import pandas as pd
+from packaging.version import Version
+
+TEXT = pd.StringDtype("python", na_value=np.nan)
+"""Gaps stay NaN, where ``astype("str")`` on pandas 2 spells them out, and patterns are Python's."""
+
+EXACT = {} if Version(pd.__version__) >= Version("3.1") else {"float_precision": "round_trip"}
+"""Options for `pandas.read_csv`, whose default rounds long numbers before pandas 3.1."""
