@@ -15,12 +15,17 @@ class PlantedError(ValueError):
 
 
 @contextmanager
-def reading(path: str | PathLike[str], what: str) -> Iterator[None]:
-    """Turn whatever a format's library raises on a bad file into one error that names it."""
+def reading(path: str | PathLike[str], what: str, *, naming: bool = False) -> Iterator[None]:
+    """Turn whatever a format's library raises on a bad file into one error that names it.
+
+    With `naming`, the name also goes in front of our own errors that lack it.
+    """
     try:
         yield
-    except PlantedError:
-        raise
+    except PlantedError as error:
+        if not naming or str(error).startswith((str(path), str(Path(path)))):
+            raise
+        raise type(error)(f"{path}: {error}") from error
     except OSError as error:
         if not Path(path).exists():
             raise PlantedError(f"{path}: no such file. Check the name.") from error
@@ -33,6 +38,14 @@ def _unreadable(path: str | PathLike[str], what: str, cause: object) -> PlantedE
     detail = (str(cause).splitlines() or [type(cause).__name__])[0].rstrip(".")
     return PlantedError(
         f"{path}: cannot be read as {what} ({detail}). Check that it is whole, or save it again."
+    )
+
+
+def unwritable(folder: Path, error: OSError) -> PlantedError:
+    """The error for a folder that takes no files."""
+    return PlantedError(
+        f"{folder}: cannot write there ({error.strerror or error}). "
+        "Make room or choose another folder."
     )
 
 

@@ -7,7 +7,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import Any
 
@@ -29,6 +29,7 @@ _DATE = re.compile(
     r"(?:\d{4}-\d\d|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?\.?[- ][a-z]{3,9}\.?[- ]\d{2,4}"
     r"|[a-z]{3,9}\.? \d\d?,? \d{4}|\d\d?:\d\d)(?:[t :]\d[\d:.+\- ]*(?:z|utc|[ap]m)?)?"
 )
+_SIGN = re.compile("[%‰$€£¥]")
 _FORTRAN = re.compile(r"(?<=\d)d(?=[-+]\d+$)")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SPELLED = {
@@ -92,6 +93,24 @@ def is_ambiguous(cell: str) -> bool:
     return bool(_EITHER.fullmatch(_tidy(cell)))
 
 
+def may_be_thousands(cells: Collection[str]) -> bool:
+    """Whether a column is like 963, 1.003, 1.140: bare hundreds beside doubtful marks."""
+    bare = any(cell.isdecimal() and len(cell) == 3 for cell in cells)
+    marked = [cell for cell in cells if "." in cell] if bare else []
+    return bool(marked) and all(map(is_ambiguous, marked))
+
+
+def split_unit(column: pd.Series) -> tuple[pd.Series, str | None]:
+    """Take a percent or currency sign off a column whose numbers all carry the same."""
+    given = (cell for cell in column.dropna() if not _MISSING.fullmatch(cell))
+    sign = _SIGN.search(next(given, ""))
+    if sign and all(sign[0] in cell for cell in given):
+        bare = column.str.replace(sign[0], "", regex=False).str.strip()
+        if all_numbers(bare):
+            return bare, sign[0]
+    return column, None
+
+
 def all_numbers(column: pd.Series) -> bool:
     """Whether a column of text holds only numbers and gaps."""
     return all(is_number(cell) or _MISSING.fullmatch(cell) for cell in column.dropna())
@@ -137,7 +156,7 @@ def _assume_mark(column: pd.Series, cells: list[str], separator: str | None) -> 
     doubtful = next(filter(is_ambiguous, cells), None)
     if doubtful is None:
         return "."
-    if "." in doubtful and separator != ";":
+    if "." in doubtful and separator != ";" and (separator == "," or not may_be_thousands(cells)):
         return "."
     if "," in doubtful and separator == ";":
         return ","
@@ -145,8 +164,8 @@ def _assume_mark(column: pd.Series, cells: list[str], separator: str | None) -> 
         return "."  # As in 963 beside "1,120".
     whole, fraction = re.sub("[.,]", "", doubtful), doubtful.replace(",", ".")
     raise PlantedError(
-        f"{locate(column, doubtful)} may mean {whole} or {fraction}. Save the numbers without "
-        "thousands marks, or with four decimals (in Python, pass decimal=)."
+        f"{locate(column, doubtful)} may mean {whole} or {fraction}. Name the decimal mark with "
+        '--decimal "," or --decimal ".".'
     )
 
 

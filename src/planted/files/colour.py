@@ -21,20 +21,34 @@ def to_grey(frames: LazyFrames, channel: int | None, notes: list[str]) -> LazyFr
         raise PlantedError(f"--channel must be from 0 to {count - 1}, not {channel!r}.")
     if channel is not None or count == 1:
         return frames.map(lambda batch: batch[..., channel or 0])
-    step = max(1, max(frames.shape[1:3]) // 1024)
     times = np.unique(np.linspace(0, len(frames) - 1, 3).astype(int))
-    sample = np.nan_to_num(np.moveaxis(frames[times, ::step, :, :3], -1, 0).astype(np.float32))
-    used = [index for index in range(3) if np.ptp(sample[index]) > 0] or [0]
+    sample, used = _sample(frames[times])
     if all(np.array_equal(sample[used[0]], sample[index]) for index in used):
         return frames.map(lambda batch: batch[..., used[0]])
+    _check(sample, used)
+    notes.append("Colour was averaged into grey.")
+    return frames.map(lambda batch: np.stack([batch[..., i] for i in used]).mean(0, np.float32))
+
+
+def check_one_scene(pictures: np.ndarray) -> None:
+    """Refuse (T, H, W, 3) pictures whose colours are separate stains."""
+    _check(*_sample(pictures))
+
+
+def _sample(pictures: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Some rows, colour first, and the colours that are not blank."""
+    step = max(1, max(pictures.shape[1:3]) // 1024)
+    sample = np.nan_to_num(np.moveaxis(pictures[:, ::step, :, :3], -1, 0).astype(np.float32))
+    return sample, [index for index in range(3) if np.ptp(sample[index]) > 0] or [0]
+
+
+def _check(sample: np.ndarray, used: list[int]) -> None:
     for first, second in itertools.combinations(used, 2):
         if _show_different_things(sample[first], sample[second], merged=len(used) == 2):
             raise PlantedError(
                 f"its {_NAMES[first]} and {_NAMES[second]} channels show different things. "
                 "Choose with --channel 0 (red), 1 (green) or 2 (blue)."
             )
-    notes.append("Colour was averaged into grey.")
-    return frames.map(lambda batch: np.stack([batch[..., i] for i in used]).mean(0, np.float32))
 
 
 def _show_different_things(first: np.ndarray, second: np.ndarray, *, merged: bool) -> bool:

@@ -1,17 +1,23 @@
 """Which column of a table is which: found by name, or known for what it holds."""
 
+import re
 import unicodedata
 
 import pandas as pd
 
 from planted.core.strings import TEXT
 
-_COUNTERS = ("id", "index", "row")
+_COUNTERS = ("id", "index", "row", "record")
 
 
 def folded(name: object) -> str:
     """A name without its letter case and surrounding spaces."""
     return unicodedata.normalize("NFC", str(name)).strip().casefold()
+
+
+def words_of(name: str) -> str:
+    """A column's name as words in lower case, without its unit in brackets."""
+    return re.sub(r"[\s_.#-]+", " ", re.sub(r"[(\[].*", "", name)).strip().casefold()
 
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:
@@ -39,11 +45,8 @@ def row_numbers(table: pd.DataFrame) -> list[str]:
 
 
 def with_clock(table: pd.DataFrame) -> pd.DataFrame:
-    """The table, with the times of day of a column "time" added to its column "date"."""
-    date, time = find_column(table, "date"), find_column(table, "time")
-    if date is None or time is None or table[time].dtype.kind != "O":
-        return table
-    clocks = [table[name].astype(TEXT).str.contains(r"\d:\d\d").any() for name in (date, time)]
-    if clocks != [False, True]:
-        return table
-    return table.assign(**{date: table[date].astype(TEXT) + " " + table[time]})
+    """The table, with a time that is spread over several columns joined in its column "date"."""
+    from planted.files.times import join_times
+
+    joined = join_times(table)
+    return table if joined is None else table.assign(**{str(joined[0].name): joined[0]})

@@ -1,8 +1,10 @@
 """Dates in the usual spellings. One spelling must fit a whole column, and only one may."""
 
+import datetime
 import re
 import warnings
 
+import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
@@ -11,6 +13,10 @@ from planted.files.cells import locate
 
 _COMPACT = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _REMEDY = "Write dates as 2024-01-31."
+_CLOCK = re.compile(r"^(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?$", re.I)
+_SHORT_YEAR = (
+    r"^(\d\d?[-/.]\d\d?[-/.]|(?:\d\d?\.?[- ]?)?[A-Za-z]{3,9}\.?[- /']?)(\d\d)((?:[ T,]+\d\d?:.*)?)$"
+)
 
 
 def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Series:
@@ -19,21 +25,24 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
     Parameters
     ----------
     column : Series
-        Text such as ``2024-01-31 12:00``, ``31.01.2024``, ``1/31/24`` or ``31 Jan 2024``, or
-        whole numbers such as 20240131.
+        Text such as ``2024-01-31 12:00``, ``31.01.2024``, ``1/31/24``, ``31 Jan 2024``, ``Jan-24``
+        or ``12:30``, or whole numbers such as 20240131.
     day_first : bool, optional
         Whether 01/02/2024 is in February. Needed only if no date in the column settles it.
 
     Returns
     -------
     Series
-        Of datetime64, with NaT for gaps. Times that name a zone are given in UTC.
+        Of datetime64, with NaT for gaps. Times that name a zone are given in UTC. Times of day
+        without a date start on 1 January 1970.
 
     Examples
     --------
     >>> parse_dates(pd.Series(["01/02/2024", "13/02/2024"])).dt.month.tolist()
     [2, 2]
     """
+    if column.dtype.kind == "M":
+        return column
     text = column.astype(TEXT).str.strip()
     if column.dtype.kind == "f":
         text = text.str.removesuffix(".0")
@@ -49,20 +58,68 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
                 f"as spreadsheets do, format the cells as dates. {_REMEDY}"
             )
         readings = [_read(text, _COMPACT[len(first)])]
+        if len(first) == 6 and readings[0].count() < len(given):
+            readings = [_read(text, "%y%m%d")]
+    elif _CLOCK.match(first):
+        readings = [_read_clock(text)]
     elif parts := re.match(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b", first):
         if day_first is None and parts[1] == ".":
             day_first = True  # No country writes the month first with points.
         orders = [True, False] if day_first is None else [day_first]
-        readings = [_read_in_order(text, order) for order in orders]
+        readings = [_read_in_order(_with_centuries(text), order) for order in orders]
         if day_first is None and len(parts[2]) == 2:
             _refuse_year_first(text, readings)
     else:
         readings = [_read(text, "ISO8601")]
         if readings[0].count() < len(given):
             # Left alone, pandas would make up a year for "May" and a day for "12:30".
-            dated = text.str.contains(r"^\d{4}|(?=.*[A-Za-z]{3}).*\d\d|^\d\d?/\d{4}$")
-            readings.append(_read(text.where(dated), "mixed"))
+            whole = _with_centuries(text)
+            dated = whole.str.contains(r"^\d{4}|(?=.*[A-Za-z]{3}).*\d\d|^\d\d?/\d{4}$", na=False)
+            readings.append(_read(whole.where(dated), "mixed"))
     return _only_reading(text, readings)
+
+
+def expand_years(years: pd.Series) -> pd.Series:
+    """Give years of two digits the century that keeps them together, and out of the far future."""
+    seen = np.unique(years[years < 100])
+    if not len(seen):
+        return years
+    latest = datetime.date.today().year + 10
+    gaps = np.diff(seen, append=seen[0] + 100)
+    last = seen[gaps.argmax()] if gaps.max() > 10 else latest % 100
+    end = latest - (latest - last) % 100
+    return years.mask(years < 100, end - (end - years) % 100)
+
+
+def _with_centuries(text: pd.Series) -> pd.Series:
+    start, year, rest = (part for _, part in text.str.extract(_SHORT_YEAR).items())
+    if year.isna().all():
+        return text
+    years = year.astype(float)
+    may_be_days = start.str.match("[A-Za-z]", na=False).all() and years.between(1, 31).all()
+    if may_be_days and (start == start.shift()).mean() >= 0.5:
+        raise PlantedError(f"{locate(text, text.iloc[0])} may end in a day or a year. {_REMEDY}")
+    return text.mask(year.notna(), start + expand_years(years).astype("Int64").astype(TEXT) + rest)
+
+
+def clock_seconds(column: pd.Series) -> pd.Series:
+    """The seconds since midnight of times such as 13:30 or 1:30:05 pm; NaN for anything else."""
+    *numbers, half = (part for _, part in column.str.extract(_CLOCK).items())
+    hours, minutes, seconds = (part.str.replace(",", ".").astype(float) for part in numbers)
+    if seconds.isna().all() and hours.max() > 24:
+        cell = locate(column, column[hours.idxmax()])
+        raise PlantedError(f"{cell} may be hours or minutes. Write times as 00:12:30.")
+    hours = hours.mask(half.notna(), hours % 12 + 12 * (half.str.lower() == "pm"))
+    return 3600 * hours + 60 * minutes + seconds.fillna(0)
+
+
+def _read_clock(text: pd.Series) -> pd.Series:
+    """A clock that starts again has passed midnight."""
+    total = clock_seconds(text).dropna()
+    running = pd.Series(np.unwrap(total.to_numpy(), period=86400), total.index)
+    steady = running.is_monotonic_increasing or running.is_monotonic_decreasing
+    total = running if steady and not total.is_monotonic_increasing else total
+    return pd.to_datetime(total.reindex(text.index).mul(1e6).round(), unit="us")
 
 
 def _read(text: pd.Series, spelling: str) -> pd.Series:
@@ -74,11 +131,9 @@ def _read(text: pd.Series, spelling: str) -> pd.Series:
 
 def _read_in_order(text: pd.Series, day_first: bool) -> pd.Series:
     """Read the date strictly in one order, and add any time of day."""
-    parts = text.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(?:[ T,]+(.*))?$")
+    parts = text.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?:[ T,]+(.*))?$")
     day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
-    century = parts[2].map(lambda year: "19" if year >= "69" else "20", na_action="ignore")
-    year = parts[2].mask(parts[2].str.len() == 2, century + parts[2])
-    valid = _read(year + "-" + month + "-" + day, "%Y-%m-%d")
+    valid = _read(parts[2] + "-" + month + "-" + day, "%Y-%m-%d")
     if parts[3].isna().all():
         return valid
     stamps = valid.dt.strftime("%Y-%m-%d ") + parts[3].fillna("00:00")
@@ -106,6 +161,7 @@ def _only_reading(text: pd.Series, readings: list[pd.Series]) -> pd.Series:
         differing = text[(other != best) & text.notna()]
         if other.count() == best.count() and len(differing):
             raise PlantedError(
-                f"{locate(text, differing.iloc[0])} may have the day or the month first. {_REMEDY}"
+                f"{locate(text, differing.iloc[0])} may have the day or the month first. "
+                "Choose with --day-first or --no-day-first, or write dates as 2024-01-31."
             )
     return best.rename(text.name)

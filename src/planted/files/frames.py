@@ -1,14 +1,15 @@
 """Frames that stay on disk until they are asked for.
 
-Every request is read into a fresh array. A memory map would be simpler, but the pages it touches
-stay resident, so a pass over a 4 GB movie would count as 4 GB of memory.
+Every request is read into a fresh array. A file is mapped for one piece at a time: the pages that a
+map touches stay resident, so a pass over a 4 GB movie would else count as 4 GB of memory.
 """
 
+import functools
 import itertools
 import math
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,7 @@ from planted.core.errors import PlantedError
 
 IN_MEMORY_BYTES = 256 * 2**20
 """Larger movies are read on demand."""
-_PIECE = 2**17
-"""Values read at a time: few enough to have their bytes swapped within the cache."""
+_PIECE_BYTES = 8 * 2**20
 
 Reader = Callable[[np.ndarray], np.ndarray]
 """From positions along the first axis to a new array of those entries. Safe in threads."""
@@ -77,21 +77,34 @@ def runs(positions: np.ndarray) -> list[tuple[slice, int]]:
     return [(slice(a, b), int(positions[a])) for a, b in itertools.pairwise(edges)]
 
 
-def read_raw(
-    file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype, positions: np.ndarray
-) -> np.ndarray:
-    """Read entries of `shape` that lie one after another from `offset` in an open file."""
-    out = np.empty((len(positions), *shape), dtype.newbyteorder("="))
-    for place, start in runs(positions):
-        file.seek(offset + start * out[0].nbytes)
-        values = out[place].reshape(-1)
-        for at in range(0, len(values), _PIECE):
-            piece = values[at : at + _PIECE]
-            if file.readinto(piece.view(np.uint8)) < piece.nbytes:
-                raise EOFError("the file ends early")
-            if not dtype.isnative:
-                piece[:] = piece.view(dtype).astype(piece.dtype)
-    return out
+def array_reader(
+    opened: Callable[[], Any], shape: tuple[int, ...], inner: Collection[int], dtype: np.dtype
+) -> Reader:
+    """A reader of the planes, which span the axes `inner`, of what is sliced like an array."""
+    outer = [axis for axis in range(len(shape)) if axis not in inner]
+    sizes, plane = [shape[axis] for axis in outer], [shape[axis] for axis in sorted(inner)]
+    lock = threading.Lock()
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        out = np.empty((len(positions), *plane), dtype.newbyteorder("="))
+        if not outer:
+            out[:] = opened()[...]
+            return out
+        places = np.column_stack(np.unravel_index(positions, sizes))
+        steps = np.diff(places, axis=0)
+        along = int(np.abs(steps).sum(0).argmax())
+        begins = np.r_[True, (steps != (np.arange(len(outer)) == along)).any(1)]
+        begins[:: max(_PIECE_BYTES // out[0].nbytes, 1)] = True
+        for start, stop in itertools.pairwise([*np.flatnonzero(begins).tolist(), len(out)]):
+            first = dict(zip(outer, places[start].tolist(), strict=True))
+            index = [first.get(axis, slice(None)) for axis in range(len(shape))]
+            index[outer[along]] = slice(first[outer[along]], first[outer[along]] + stop - start)
+            with lock:
+                piece = opened()[tuple(index)]
+            out[start:stop] = np.moveaxis(piece, sum(axis < outer[along] for axis in inner), 0)
+        return out
+
+    return read
 
 
 def time_first(frames: LazyFrames, axis: int) -> LazyFrames:
@@ -113,10 +126,6 @@ def time_first(frames: LazyFrames, axis: int) -> LazyFrames:
             f"cannot be reordered in {tempfile.gettempdir()} ({error.strerror}). "
             "Make room there, or save it with time as the first axis."
         ) from error
-    lock = threading.Lock()
-
-    def read(positions: np.ndarray) -> np.ndarray:
-        with lock:
-            return read_raw(file, 0, shape[1:], frames.dtype, positions)
-
+    mapped = functools.partial(np.memmap, file, frames.dtype, "r", shape=shape)
+    read = array_reader(mapped, shape, range(1, len(shape)), frames.dtype)
     return LazyFrames(shape, frames.dtype, read)

@@ -27,11 +27,8 @@ _NAME = re.compile(
     r"(?:[_ ]?(?:node|id|name|[12ab]))*",
     re.I,
 )
-_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|summe|gesamt|mean|average):?", re.I)
-
-_STATISTIC = re.compile(
-    r"(?:s\.?[de]\.?|sem|st\.? ?d(?:ev)?|var(?:iance)?|n|count|median|m(?:in|ax)(?:imum)?):?", re.I
-)
+_COLUMN_FORMAT = re.compile(r"\d+[sdn]")
+"""A cell of the row under the names in an RDB file."""
 
 
 class Heading(NamedTuple):
@@ -54,7 +51,12 @@ def find_heading(
     rows: Rows, width: int, values: list[int], header: bool | None, recurs: Callable[[str], bool]
 ) -> Heading:
     """Find the heading. `recurs` says whether a cell's text occurs twice in the whole file."""
+    first = min(rows)
     heading = _above_values(rows, width, values) if values else _above_text(rows, width, recurs)
+    if rows[first][0] == "TOA5":  # A logger's four rows: itself, names, units and processing.
+        heading = Heading(first + 1, first + 2, first + 4)
+    elif width > 2 and all(map(_COLUMN_FORMAT.fullmatch, rows.get(first + 1, [""]))):
+        heading = Heading(first, None, first + 2)
     if header and heading.names is None:
         return Heading(heading.data, None, heading.data + 1)
     if header is False and heading.names is not None and not values:
@@ -184,18 +186,11 @@ def _above_text(rows: Rows, width: int, recurs: Callable[[str], bool]) -> Headin
     return Heading(None, None, first)
 
 
-def is_statistic(row: list[str]) -> bool:
-    """Whether a row is a footer if a total or a mean stands above it. Alone, Max may be a name."""
-    return bool(_STATISTIC.fullmatch(next(filter(None, row), "")))
-
-
 def is_footer(row: list[str], width: int, values: list[int], *, apart: bool) -> bool:
-    """Whether one of the last rows is a total or a note. It is `apart` after an empty row."""
+    """Whether one of the last rows is a note. It is `apart` after an empty row."""
     words = [cell for cell in row if kind_of(cell) is Kind.TEXT]
     if not words or words[0] != next(filter(None, row)):
         return False
-    if values and len(words) == 1 and _TOTAL.fullmatch(words[0]):
-        return True
     if apart and _filled(row) == 1 < width and re.search("[ :]", words[0]):
         return True
     if len(row) != width:

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
-from planted.files.formats import PICTURES, open_file
+from planted.files.formats import FRAME_FILES, PICTURES, format_of, open_file
+from planted.files.stack import Choices, check_choice, choose
 
 MOST_VALUES = 2**26
 """An image of 8192 x 8192."""
-_ERROR_PLANES = {"ERR": 1.0, "ERROR": 1.0, "SIGMA": 1.0, "UNCERT": 1.0, "VAR": 0.5, "IVAR": -0.5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,51 +63,53 @@ class NotAnImage(PlantedError):
 
 
 def read_image(
-    source: str | PathLike[str], *, channel: int | None = None, variable: str | None = None
+    source: str | PathLike[str],
+    *,
+    channel: int | None = None,
+    position: int | None = None,
+    variable: str | None = None,
 ) -> Measurements:
     """Read an array of one to three dimensions.
 
     Parameters
     ----------
     source : path
-        FITS, TIFF, PNG or another picture, or ``.npy``. From FITS come the first image, its header
-        and any error plane. Fully transparent pixels are gaps.
+        NetCDF, or a file that `read_movie` takes. From FITS come the first image, its header and
+        any error plane. Pixels that are masked, without weight or fully transparent are gaps.
     channel : int, optional
         The colour or channel to take. By default, colour is averaged into grey.
+    position : int, optional
+        The stage position or series, from 0, of a file that has several.
     variable : str, optional
-        The variable of a NetCDF file. By default, the one with the most dimensions.
+        The variable of a NetCDF file, the data set of HDF5 or Zarr, or the extension of FITS.
+        By default, the one with the most dimensions, or the first in FITS.
     """
     from planted.files import geotiff, netcdf
 
     path = Path(source)
-    with reading(source, "an image"):
-        with path.open("rb") as file:
-            start = file.read(8)
-        try:
-            if netcdf.is_netcdf(path, start):
-                return netcdf.read_netcdf(path, variable)
-            if is_fits(path, start):
-                return _read_fits(path)
-            if start.startswith(b"\x93NUMPY"):
-                array = np.load(path, mmap_mode="r")
-                _check_size(array.shape)
-                return Measurements(_floats(array), origin={"format": "npy"})
-            if start[:3] in (b"II*", b"II+", b"MM\0"):
-                return geotiff.georeferenced(path, _read_planes(path, channel))
-            if path.suffix.lower() in PICTURES | {".tif", ".tiff"}:
-                return _read_planes(path, channel)
-            if path.suffix.lower() in (".fits", ".fit", ".fts", ".npy"):
-                raise PlantedError(f"does not start as a {path.suffix} file does. Save it again.")
-            raise NotAnImage(
-                "is not a FITS, TIFF, picture or .npy file. Use read_series for tables."
+    choices = {"channel": channel, "position": position, "dataset": variable, "flag": "variable"}
+    with reading(source, "an image", naming=True):
+        kind = format_of(path)
+        if path.is_file():
+            with path.open("rb") as file:
+                if netcdf.is_netcdf(path, file.read(8)):
+                    return netcdf.read_netcdf(path, variable)
+        if kind == "fits":
+            return _read_fits(path, choices)
+        if kind == "npy":
+            array = np.load(path, mmap_mode="r")
+            _check_size(array.shape)
+            return Measurements(_floats(array), origin={"format": "npy"})
+        if kind is not None:
+            image = _read_planes(path, choices)
+            return (
+                geotiff.georeferenced(path, image)
+                if kind == "tiff" and path.suffix != ".ome"
+                else image
             )
-        except PlantedError as error:
-            raise type(error)(f"{source}: {error}") from error
-
-
-def is_fits(path: Path, start: bytes) -> bool:
-    """Whether a file that begins with these bytes is FITS, plain or compressed."""
-    return start.startswith(b"SIMPLE ") or path.name.lower().endswith((".fits.gz", ".fit.gz"))
+        if path.suffix.lower() in FRAME_FILES:
+            raise PlantedError(f"does not start as a {path.suffix} file does. Save it again.")
+        raise NotAnImage("is no kind of image that is known. Use read_series for tables.")
 
 
 def _check_size(shape: tuple[int, ...]) -> None:
@@ -123,35 +125,25 @@ def _floats(array: np.ndarray) -> np.ndarray:
     return np.atleast_1d(np.array(array, float).squeeze())
 
 
-def _read_fits(path: Path) -> Measurements:
-    from astropy.io import fits
+def _read_fits(path: Path, choices: Choices) -> Measurements:
+    from planted.files import fits_cube
 
-    # Astropy warns of odd cards, which do not matter, and of a short file, which then fails.
-    with warnings.catch_warnings(action="ignore"), fits.open(path, memmap=False) as file:
-        images = [unit for unit in file if unit.is_image and unit.shape]
-        timed = any(
-            "TIME" in map(str.upper, unit.columns.names)
-            for unit in file
-            if hasattr(unit, "columns") and not unit.is_image
-        )
-        images = [unit for unit in images if not (timed and unit.name == "APERTURE")]
+    with warnings.catch_warnings(action="ignore"), fits_cube.open_units(path) as file:
+        images = fits_cube.science_images(file, choices, least=1)
         if not images:
             raise NotAnImage("holds no image. Use read_series for a light curve.")
-        image = next((unit for unit in images if unit.name == "SCI"), images[0])
+        image = images[0]
         _check_size(image.shape)
         values, noise, notes = _floats(image.data), None, []
-        for other in images:
-            if other is not image and other.name in _ERROR_PLANES and other.shape == image.shape:
-                kind = {"VarianceUncertainty": 0.5, "InverseVariance": -0.5}.get(
-                    other.header.get("UTYPE")
-                )
-                noise = _floats(other.data) ** (kind or _ERROR_PLANES[other.name])
-                noise[~(noise > 0)] = np.nan
-                notes.append(f"The noise is from the {other.name} plane.")
-                break
-        if len(images) > 1 + (noise is not None):
+        if count := np.count_nonzero(gaps := np.squeeze(fits_cube.gaps(file, image))):
+            values[gaps] = np.nan
+            notes.append(f"{count:,} pixel(s) that are masked or have no weight count as gaps.")
+        if found := fits_cube.noise_of(file, image):
+            noise = _floats(found[0])
+            notes.append(f"The noise is from the {found[1]} plane.")
+        if (total := sum(unit.is_image and bool(unit.shape) for unit in file)) > 1 + len(notes):
             notes.append(
-                f"Read {image.name or 'the first'} of the {len(images)} images in the file."
+                f"Read {image.name or 'the first'} of {total} images; --variable picks another."
             )
         image.verify("silentfix+ignore")
         origin = {"format": "fits", "header": image.header.tostring(), "shape": list(image.shape)}
@@ -159,19 +151,22 @@ def _read_fits(path: Path) -> Measurements:
     return Measurements(values, noise, origin=origin, notes=tuple(notes))
 
 
-def _read_planes(path: Path, channel: int | None) -> Measurements:
+def _read_planes(path: Path, choices: Choices) -> Measurements:
     from planted.files.colour import to_grey
     from planted.files.frames import LazyFrames
 
-    stack = open_file(path)
-    _check_size((*stack.sizes, *stack.plane[:2]))
+    stack = open_file(path, choices)
     numbers, notes = np.arange(math.prod(stack.sizes)).reshape(stack.sizes), list(stack.notes)
-    if "C" in stack.axes and (count := stack.sizes[stack.axes.index("C")]) > 1:
-        if channel is None or not 0 <= channel < count:
-            raise PlantedError(
-                f"has {count} channels. Choose with --channel, from 0 to {count - 1}."
+    for axis, label in reversed(list(enumerate(stack.axes))):
+        if option := {"C": "channel", "P": "position"}.get(label):
+            names = (
+                stack.channels if label == "C" and len(stack.channels) == stack.sizes[axis] else ()
             )
-        numbers, channel = np.asarray(numbers.take(channel, stack.axes.index("C"))), None
+            chosen = choose(choices, option, names or range(stack.sizes[axis]), f"{option}s")
+            numbers = np.asarray(numbers.take(chosen, axis))
+    check_choice("position", choices.get("position"), 1)
+    _check_size((*numbers.shape, *stack.plane[:2]))
+    channel = choices.get("channel")
     planes = stack.read(numbers.ravel())
     if len(stack.plane) == 3:
         grey = to_grey(LazyFrames(planes.shape, planes.dtype, planes.__getitem__), channel, notes)

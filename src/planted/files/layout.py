@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
-from planted.files import headings, separators
+from planted.files import footers, headings, separators
 from planted.files.cells import Kind, kind_of
 from planted.files.separators import split
 
@@ -40,6 +40,8 @@ class Layout:
     start: int
     stop: int
     first_line: int
+    statistics: list[tuple[int, list[str]]]
+    """Rows past `stop` that may yet be data, from the top: where each ends, and its cells."""
 
 
 class Body(NamedTuple):
@@ -78,10 +80,12 @@ def sniff(
     if names is not None and len(names) == width - 1:
         names = ["", *names] if any(row[-1] for row in sample) else [*names, ""]
     start = offsets[heading.data - 1]
-    stop = _before_footer(content, start, separator, width, values)
+    stop, statistics = _before_footer(content, start, separator, width, values)
     units = rows.get(heading.units or 0, [])
     first_line = content.count(b"\n", 0, start) + 1
-    return Layout(separator, width, names, units, values, sample, start, stop, first_line)
+    return Layout(
+        separator, width, names, units, values, sample, start, stop, first_line, statistics
+    )
 
 
 def _sample(content: bytes) -> tuple[dict[int, str], dict[int, str], list[int]]:
@@ -135,8 +139,9 @@ def _commented_names(comment: str, separator: str, width: int) -> list[str] | No
 
 def _before_footer(
     content: bytes, start: int, separator: str, width: int, values: list[int]
-) -> int:
+) -> tuple[int, list[tuple[int, list[str]]]]:
     stop, end, notes = len(content), len(content), 0
+    statistics: list[tuple[int, list[str]]] = []
     while end > start and notes < _FOOTER_LINES:
         begin = content.rfind(b"\n", 0, end - 1) + 1
         line = content[begin : end - 1].decode()
@@ -144,15 +149,22 @@ def _before_footer(
             above = content[content.rfind(b"\n", 0, max(begin - 1, 0)) + 1 : begin].decode()
             apart = begin > start and bool(re.fullmatch(_EMPTY + "\n", above))
             row = [] if line.count('"') % 2 else split(line, separator)
-            if headings.is_footer(row, width, values, apart=apart):
+            if values and begin > start and footers.label_of(row):
+                # A word in a column of numbers or dates is no data, whatever stands beside it.
+                if len(row) == width and row.index(next(filter(None, row))) not in values:
+                    statistics.insert(0, (end, row))
                 stop = begin
-            elif not headings.is_statistic(row):
+            elif headings.is_footer(row, width, values, apart=apart):
+                stop = begin
+            else:
                 break
             notes += 1
         elif stop == end:
             stop = begin
         end = begin
-    return stop
+    if len(statistics) == 1 and footers.needs_company(statistics[0][1]):
+        return statistics[0][0], []
+    return stop, statistics
 
 
 def cut(content: bytes, layout: Layout) -> Body:

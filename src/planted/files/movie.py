@@ -3,8 +3,7 @@
 import dataclasses
 import glob
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -15,10 +14,10 @@ import numpy as np
 from planted.core.errors import PlantedError, reading
 from planted.files import frames as lazy
 from planted.files.colour import to_grey
-from planted.files.formats import open_file
+from planted.files.formats import is_zarr, open_file
 from planted.files.frames import LazyFrames
-from planted.files.sequence import open_listed, open_sequence
-from planted.files.stack import Stack
+from planted.files.sequence import matches, open_listed, open_sequence
+from planted.files.stack import Choices, Stack, check_choice
 
 _CHOICES = {
     "C": ("channel", "channels"),
@@ -40,7 +39,7 @@ class Movie:
     pixel_size : float or None
         In µm.
     frame_interval : float or None
-        In seconds.
+        The usual time between frames, in seconds.
     notes : tuple of str
         What was assumed in reading.
     spectrogram : bool
@@ -71,22 +70,26 @@ def read_movie(
     channel: int | None = None,
     position: int | None = None,
     time_axis: int | None = None,
+    dataset: str | None = None,
 ) -> Movie:
     """Read a movie, a kymograph or a spectrogram.
 
     Parameters
     ----------
     source : path or list of paths
-        TIFF, ND2, FITS, .npy, a video, one picture, or a folder, glob or list of pictures.
+        TIFF, ND2, CZI, LIF, Zarr, HDF5, FITS, .npy, a video, one picture, or a folder, glob or list
+        of pictures.
     plane : int, optional
         The Z plane, from 0, of a file that has both Z and time.
     channel : int, optional
         The channel, from 0, of a file that has several. Red, green and blue are 0, 1 and 2.
     position : int, optional
-        The stage position, from 0, of a file that has several.
+        The stage position or series, from 0, of a file or folder that has several.
     time_axis : int, optional
         The axis along which time runs, as NumPy counts: 0 is down a picture and 1 is across it.
         By default the first, unless a FITS header names another.
+    dataset : str, optional
+        The data set of an HDF5 or Zarr file, or the extension of a FITS file.
     """
     listed: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not listed or not all(isinstance(path, str | PathLike) for path in listed):
@@ -95,51 +98,48 @@ def read_movie(
             'a folder or a pattern such as "folder/name_*.tif".'
         )
     name = listed[0] if len(listed) == 1 else f"{listed[0]} and {len(listed) - 1:,} more"
-    choices = {"plane": plane, "channel": channel, "position": position}
-    with _naming(name):
-        stack = _open(fspath(name)) if len(listed) == 1 else open_listed(list(map(Path, listed)))
+    choices: Choices = {
+        "plane": plane,
+        "channel": channel,
+        "position": position,
+        "dataset": dataset,
+    }
+    with reading(name, "a movie", naming=True):
+        stack = _open(fspath(name), choices) if len(listed) == 1 else open_listed(listed, choices)
         notes = list(stack.notes)
-        frames = _series(stack, choices, notes)
+        numbers = _series(stack, choices, notes)
+        shape, dtype = (len(numbers), *stack.plane), stack.dtype.newbyteorder("=")
+        frames = LazyFrames(shape, dtype, lambda at: stack.read(numbers.start + numbers.step * at))
         if len(stack.plane) == 3:
             frames = to_grey(frames, choices.pop("channel", None), notes)
         for option, value in choices.items():
-            _check_choice(option, value, 1)
-        frames = _with_time_first(frames.map(_workable), stack, time_axis, notes)
+            check_choice(option, value, 1)
+        frames, axis = _with_time_first(frames.map(_workable), stack, time_axis, notes)
+        stamped = len(numbers) > 1 and not axis
+        stamps = stack.stamps(np.array(numbers)) if stack.stamps and stamped else None
+    times, interval = _timing(stamps, stack.frame_interval, len(frames), notes)
     pixel_size = _pixel_size(stack, frames.ndim, time_axis, notes)
 
     def read(positions: np.ndarray) -> np.ndarray:
-        with _naming(name):
+        with reading(name, "a movie", naming=True):
             return np.ascontiguousarray(frames.read(positions))
 
     named = dataclasses.replace(frames, read=read)
     held = named[:] if named.nbytes <= lazy.IN_MEMORY_BYTES else named
-    times = stack.frame_interval * np.arange(len(held)) if stack.frame_interval else None
-    return Movie(held, pixel_size, stack.frame_interval, tuple(notes), stack.spectrogram, times)
+    return Movie(held, pixel_size, interval, tuple(notes), stack.spectrogram, times)
 
 
-@contextmanager
-def _naming(source: str | PathLike[str]) -> Iterator[None]:
-    with reading(source, "a movie"):
-        try:
-            yield
-        except PlantedError as error:
-            if str(error).startswith(str(Path(source).parent / Path(source).name)):
-                raise
-            raise PlantedError(f"{source}: {error}") from error
-
-
-def _open(source: str) -> Stack:
+def _open(source: str, choices: Choices) -> Stack:
     path = Path(source)
-    if path.is_dir():
-        return open_sequence(path.iterdir())
+    if path.is_dir() and not is_zarr(path):
+        return open_sequence(path.iterdir(), choices)
     if not path.exists() and glob.escape(source) != source:
-        if path.parent.is_dir():  # Brackets in its name are then no part of the pattern.
-            return open_sequence(path.parent.glob(path.name))
-        return open_sequence(map(Path, glob.glob(source)))  # noqa: PTH207 (it may be absolute)
-    return open_file(path)
+        found = matches(path)
+        return open_file(found[0], choices) if len(found) == 1 else open_sequence(found, choices)
+    return open_file(path, choices)
 
 
-def _series(stack: Stack, choices: dict[str, int | None], notes: list[str]) -> LazyFrames:
+def _series(stack: Stack, choices: Choices, notes: list[str]) -> range:
     """The planes along time, at the chosen place on each other axis. Uses up those `choices`."""
     time = _time_among(stack, choices, notes)
     first, missing = 0, []
@@ -154,38 +154,53 @@ def _series(stack: Stack, choices: dict[str, int | None], notes: list[str]) -> L
             names = f" ({', '.join(stack.channels)})" if label == "C" and stack.channels else ""
             missing.append((f"{size} {what}{names}", f"--{option} 0 to {size - 1}"))
         else:
-            _check_choice(option, chosen, size)
+            check_choice(option, chosen, size)
             first += chosen * math.prod(stack.sizes[axis + 1 :])
     count = 1 if time is None else stack.sizes[time]
     if missing:
         found, flags = (" and ".join(part) for part in zip(*missing, strict=True))
         beside = f" at each of {count} time points" if count > 1 else ""
         raise PlantedError(f"has {found}{beside}. Choose with {flags}.")
-    stride = 0 if time is None else math.prod(stack.sizes[time + 1 :])
-    dtype = stack.dtype.newbyteorder("=")
-    return LazyFrames((count, *stack.plane), dtype, lambda at: stack.read(first + stride * at))
+    stride = 1 if time is None else math.prod(stack.sizes[time + 1 :])
+    return range(first, first + count * stride, stride)
 
 
-def _time_among(stack: Stack, choices: dict[str, int | None], notes: list[str]) -> int | None:
+def _timing(
+    stamps: np.ndarray | None, stated: float | None, count: int, notes: list[str]
+) -> tuple[np.ndarray | None, float | None]:
+    """Each frame's time, and the usual interval. A stated one is often only what was asked for."""
+    steps = np.zeros(1) if stamps is None else np.diff(stamps)
+    if stamps is None or not (np.all(steps >= 0) and 0 < steps.sum() < np.inf):
+        if np.any(steps < 0):
+            notes.append("The time stamps are out of order, and were not used.")
+        return (stated * np.arange(count) if stated else None), stated
+    if not steps.all():  # The clock is coarser than the frames.
+        return np.linspace(0, steps.sum(), count), float(steps.mean())
+    # A mean evens out stamps that were rounded; it must leave out pauses and dropped frames.
+    usual = np.abs(steps / np.quantile(steps, 0.5, method="lower") - 1) < 0.5
+    interval = float(f"{steps[usual].mean():.9g}")
+    if not usual.all():
+        notes.append(
+            f"Frames are unevenly spaced: usually {interval:.4g} s apart, but from "
+            f"{steps.min():.4g} to {steps.max():.4g} s."
+        )
+    return stamps - stamps[0], interval
+
+
+def _time_among(stack: Stack, choices: Choices, notes: list[str]) -> int | None:
     """The axis to read as time. Programs often store time under another name."""
     for label in "TQZC":
         for axis, size in enumerate(stack.sizes):
             if stack.axes[axis] != label or size == 1:
                 continue
-            if label == "Z" and choices["plane"] is not None:
+            if label == "Z" and choices.get("plane") is not None:
                 continue
-            if label == "C" and (size <= _MOST_CHANNELS or choices["channel"] is not None):
+            if label == "C" and (size <= _MOST_CHANNELS or choices.get("channel") is not None):
                 continue
             if label in "ZC":
                 notes.append(f"{'Z' if label == 'Z' else 'The channel axis'} was read as time.")
             return axis
     return None
-
-
-def _check_choice(option: str, value: int | None, size: int) -> None:
-    if value is not None and not (isinstance(value, int | np.integer) and 0 <= value < size):
-        allowed = f"from 0 to {size - 1}" if size > 1 else f"left out, as there is one {option}"
-        raise PlantedError(f"--{option} must be {allowed}, not {value!r}.")
 
 
 def _workable(frames: np.ndarray) -> np.ndarray:
@@ -197,7 +212,8 @@ def _workable(frames: np.ndarray) -> np.ndarray:
 
 def _with_time_first(
     frames: LazyFrames, stack: Stack, time_axis: int | None, notes: list[str]
-) -> LazyFrames:
+) -> tuple[LazyFrames, int]:
+    """The frames, and the axis that time was on."""
     if len(frames) == 1:
         if frames.ndim == 2 or (stack.still and time_axis is None):
             raise PlantedError(
@@ -219,8 +235,8 @@ def _with_time_first(
     if frames.ndim == 3 and 1 in frames.shape[1:]:
         notes.append("Frames of one line were read as a kymograph.")
         length = math.prod(frames.shape[1:])
-        return frames.map(lambda lines: lines.reshape(-1, length))
-    return frames
+        return frames.map(lambda lines: lines.reshape(-1, length)), axis
+    return frames, axis
 
 
 def _pixel_size(stack: Stack, ndim: int, time_axis: int | None, notes: list[str]) -> float | None:

@@ -1,39 +1,47 @@
-"""A folder or glob of pictures as one stack, in natural order: 2 comes before 10.
+"""A folder, pattern or list of pictures as one stack."""
 
-Microscopes write channels, planes and positions into the names (``cell_t03_c2.tif``). These
-become axes, since reading such a folder in order would interleave them.
-"""
-
+import glob
 import itertools
 import math
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from planted.core.errors import PlantedError, reading
 from planted.core.threads import thread_map
+from planted.files import names
 from planted.files.formats import FRAME_FILES, open_file
-from planted.files.stack import Stack
+from planted.files.stack import Choices, Stack, choose
 
-_LABELS = {"P": "position|pos|xy|s", "Z": "z", "C": "channel|ch|c|w"}
+_SIDE_FILES = {".txt", ".xml", ".json", ".csv", ".log", ".ini", ".db", ".ome"}
 
 
-def open_sequence(candidates: Iterable[Path]) -> Stack:
+def matches(pattern: Path) -> list[Path]:
+    """The paths that a pattern such as ``day1/*.tif`` matches, in natural order."""
+    root = pattern.parent if pattern.parent.is_dir() else Path()  # Its brackets are no pattern.
+    rest = pattern.name if pattern.parent.is_dir() else str(pattern)
+    return sorted((root / name for name in glob.glob(rest, root_dir=root)), key=names.natural)  # noqa: PTH207
+
+
+def open_sequence(candidates: Iterable[Path], choices: Choices) -> Stack:
     """Read the first picture's header, and arrange the others by their names."""
     paths, notes = _frame_files(candidates)
-    places = [_place(path) for path in paths]
-    if len({place[-1] for place in places}) > len(paths) / 2:  # Names without a common pattern.
-        places = [(*place[:-1], "") for place in places]
-    keys = [(position, depth, (name, channel)) for position, depth, channel, name in places]
-    levels = [sorted(set(values)) for values in zip(*keys, strict=True)]
+    if _are_one_series(paths):
+        return open_file(paths[0], choices)
+    movies = defaultdict(list)
+    for place, path in sorted(zip(names.places(paths), paths, strict=True)):
+        movies[place.position].append((place, path))
+    firsts = [f"{movie[0][1].name} on" for movie in movies.values()]
+    movie = list(movies.values())[choose(choices, "position", firsts, "stage positions or movies")]
+    levels = [sorted({place[axis] for place, _ in movie}) for axis in (1, 2)]
     groups: dict[tuple[object, ...], list[Path]] = {key: [] for key in itertools.product(*levels)}
-    for key, path in zip(keys, paths, strict=True):
-        groups[key].append(path)
-    if len(groups) == len(paths) == max(map(len, levels)) > 7 and len(levels[1]) == 1:
-        groups, levels = {(): paths}, [[0], [0], [("", 0)]]  # A mere counter, as in s001.png.
+    for place, path in movie:
+        groups[place.plane, place.channel].append(path)
     if len(set(map(len, groups.values()))) > 1:
         few, many = (pick(filter(None, groups.values()), key=len) for pick in (min, max))
         raise PlantedError(
@@ -41,9 +49,11 @@ def open_sequence(candidates: Iterable[Path]) -> Stack:
             'Choose one with a pattern such as "folder/name_*.tif".'
         )
     ordered = [path for group in groups.values() for path in group]
-    first = _open_frame(ordered[0])
+    first, zero = _open_frame(ordered[0]), np.zeros(1, int)
+    inner = math.prod(first.sizes)  # The channels within each file.
 
-    def read_one(path: Path, out: np.ndarray) -> None:
+    def read_one(number: int, out: np.ndarray) -> None:
+        path = ordered[number // inner]
         frame = _open_frame(path)
         if (frame.plane, frame.dtype) != (first.plane, first.dtype):
             raise PlantedError(
@@ -51,45 +61,61 @@ def open_sequence(candidates: Iterable[Path]) -> Stack:
                 f"{first.plane} {first.dtype}. Remove the pictures that do not belong."
             )
         with reading(path, "a picture"):
-            out[...] = frame.read(np.zeros(1, int))[0]
+            out[...] = frame.read(zero + number % inner)[0]
 
     def read(positions: np.ndarray) -> np.ndarray:
         out = np.empty((len(positions), *first.plane), first.dtype.newbyteorder("="))
-        thread_map(lambda i: read_one(ordered[positions[i]], out[i]), range(len(out)))
+        thread_map(lambda i: read_one(positions[i], out[i]), range(len(out)))
         return out
 
+    def stamps(positions: np.ndarray) -> np.ndarray:
+        frames = (_open_frame(ordered[number // inner]) for number in positions)
+        return np.hstack([frame.stamps(zero) if frame.stamps else np.nan for frame in frames])
+
     times = len(ordered) // len(groups)
-    return Stack(
-        "PZCT",
-        (*map(len, levels), times),
-        first.plane,
-        first.dtype,
-        read,
-        pixel_size=first.pixel_size,
-        frame_interval=first.frame_interval,
-        channels=tuple(f"{name}{'' if n < 0 else f' {n}'}" for name, n in levels[2]),
+    return replace(
+        first,
+        axes="ZCTC",
+        sizes=(*map(len, levels), times, inner),
+        read=read,
+        channels=first.channels
+        if inner > 1
+        else tuple(p.name for p in ordered[::times][: len(levels[1])]),
         still=True,
+        spectrogram=False,
+        time_axis=None,
         notes=(*notes, *_gaps(ordered[:times])),
+        stamps=stamps if first.stamps and np.isfinite(first.stamps(zero)).all() else None,
     )
 
 
-def open_listed(paths: list[Path]) -> Stack:
+def open_listed(listed: Iterable[str | PathLike[str]], choices: Choices) -> Stack:
     """The same for pictures named one by one, each of which must exist."""
+    paths = list(map(Path, listed))
     if missing := [path for path in paths if not path.is_file()]:
         raise PlantedError(f"{missing[0]} is no file. Check the name.")
-    return open_sequence(paths)
+    return open_sequence(paths, choices)
 
 
 def are_frames(paths: list[Path]) -> bool:
-    """Whether these files are single pictures, and so the frames of one movie."""
-    if not all(path.suffix.lower() in FRAME_FILES for path in paths):
+    """Whether these files are single pictures, or the parts of an OME series: one movie."""
+    paths = [path for path in paths if path.suffix.lower() not in _SIDE_FILES]
+    if paths and all(path.suffix.lower() in FRAME_FILES for path in paths):
+        with suppress(PlantedError):
+            return _are_one_series(paths) or not any(
+                _open_frame(paths[k]).spectrogram for k in (0, -1)
+            )
+    return False
+
+
+def _are_one_series(paths: list[Path]) -> bool:
+    """Whether the first file's header names all the others, as that of OME-TIFF may."""
+    if paths[0].suffix.lower() not in (".tif", ".tiff"):
         return False
-    try:
-        for path in paths[0], paths[-1]:
-            _open_frame(path)
-    except PlantedError:
-        return False
-    return not open_file(paths[0]).spectrogram
+    from planted.files.tiff import files_of
+
+    with reading(paths[0], "a picture"):
+        return files_of(paths[0]) >= {path.name for path in paths[1:] or paths}
 
 
 def _frame_files(candidates: Iterable[Path]) -> tuple[list[Path], list[str]]:
@@ -101,37 +127,17 @@ def _frame_files(candidates: Iterable[Path]) -> tuple[list[Path], list[str]]:
     ]
     if not pictures:
         raise PlantedError("holds or matches no pictures. Check the name, or give one movie file.")
-    pictures.sort(key=_natural)
+    pictures.sort(key=names.natural)
     suffix = Counter(path.suffix.lower() for path in pictures).most_common(1)[0][0]
-    paths = [path for path in pictures if path.suffix.lower() == suffix]
-    patterns = Counter(map(_pattern, paths))
-    if max(patterns.values()) > len(paths) / 2:
-        paths = [path for path in paths if patterns[_pattern(path)] > 1] or paths
-    strays = sorted(set(pictures) - set(paths))
-    note = (
-        f"Left out {len(strays)} picture(s) unlike the rest, such as {(strays or paths)[0].name}."
-    )
-    return paths, [note] if strays else []
-
-
-def _natural(path: Path) -> list[str | int]:
-    pieces = re.split(r"(\d+)", str(path).casefold())
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-
-
-def _pattern(path: Path) -> str:
-    return re.sub(r"\d+", "#", path.stem.casefold())
-
-
-def _place(path: Path) -> tuple[int, int, int, str]:
-    """The position, plane and channel in a name (-1 where it has none), and its pattern."""
-    position, depth, channel = (
-        int(found[1])
-        if (found := re.search(rf"(?<![a-z])(?:{words})(\d+)", path.stem, re.I))
-        else -1
-        for words in _LABELS.values()
-    )
-    return position, depth, channel, _pattern(path)
+    patterns = {path: names.pattern(path) for path in pictures if path.suffix.lower() == suffix}
+    paths, counts = list(patterns), Counter(patterns.values())
+    if max(counts.values()) > len(paths) / 2:
+        paths = [path for path in paths if counts[patterns[path]] > 1] or paths
+    if strays := sorted(set(pictures) - set(paths)):
+        return paths, [
+            f"Left out {len(strays)} picture(s) unlike the rest, such as {strays[0].name}."
+        ]
+    return paths, []
 
 
 def _open_frame(path: Path) -> Stack:
@@ -141,18 +147,20 @@ def _open_frame(path: Path) -> Stack:
         except PlantedError as error:
             raise PlantedError(f"{path.name} {error}") from error
     if len(frame.plane) == 1:  # A 2-D array, which by itself would be a kymograph.
-        lines, read = frame.sizes[-1], frame.read
-        plane = (lines, *frame.plane)
-        return Stack("", (), plane, frame.dtype, lambda _: read(np.arange(lines))[None])
-    if math.prod(frame.sizes) > 1:
+        lines, read = np.arange(frame.sizes[-1]), frame.read
+        plane = (len(lines), *frame.plane)
+        return replace(frame, axes="", sizes=(), plane=plane, read=lambda _: read(lines)[None])
+    if any(
+        size > (names.FEW if a == "C" else 1)
+        for a, size in zip(frame.axes, frame.sizes, strict=True)
+    ):
         raise PlantedError(f"{path.name} is a stack by itself. Give such files one at a time.")
     return frame
 
 
 def _gaps(paths: list[Path]) -> list[str]:
     """A note if a frame counter skips a number."""
-    counters = [re.findall(r"\d+", path.stem) for path in paths]
-    for column in zip(*counters, strict=False):
+    for column in zip(*(names.natural(Path(path.stem))[1::2] for path in paths), strict=False):
         steps = np.diff(np.array(column, float))
         if len(steps) > 2 and np.median(steps) == 1 == steps.min() < steps.max():
             after = paths[int(np.argmax(steps > 1))].name

@@ -5,21 +5,23 @@ Columns are recognised by their usual names. Where that leaves a doubt, the read
 
 import itertools
 import re
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
-from planted.files.columns import row_numbers, with_clock
-from planted.files.image import Measurements, is_fits
-from planted.files.table import as_numbers, describe_skipped, find_column, parse_dates, read_table
+from planted.files.columns import row_numbers, words_of
+from planted.files.fills import remove_fills
+from planted.files.fits_table import flagged, read_fits_table
+from planted.files.formats import format_of
+from planted.files.image import Measurements
+from planted.files.table import as_numbers, describe_skipped, find_column, read_table
+from planted.files.times import as_coordinate, join_times
 
-_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|datum)"
+_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|month|datum)"
 _PLANES = (
     ("x", "y"),
     *itertools.product(("lon", "long", "lng", "longitude"), ("lat", "latitude")),
@@ -42,6 +44,8 @@ _VALUES = (
 )
 _ERRORS = r"(e|err|errvel|errors?|sigma|sig|sd|std|stddev|unc|uncertainty|noise)"
 _FLAGS = ("quality", "sap_quality")
+_MOSTLY = 2 / 3
+"""A flag that this share of the rows carry is the one for good data."""
 
 
 def read_series(
@@ -52,6 +56,9 @@ def read_series(
     errors: str | None = None,
     day_first: bool | None = None,
     covariates: Sequence[str] | None = None,
+    where: str | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
 ) -> Measurements:
     """Read values with their coordinates and error bars.
 
@@ -70,25 +77,50 @@ def read_series(
         Whether 01/02/2024 is in February, if no date in the file settles it.
     covariates : list of str, optional
         Columns of numbers or labels that may explain the values.
+    where : str, optional
+        Only the rows with one of these labels, as in ``"station=A"`` or ``"station=A,B"``.
+    sheet, decimal : str, optional
+        As for `read_table`.
     """
-    start = b""
-    if fspath(source) != "-" and Path(source).is_file():
-        with reading(source, "a table"), Path(source).open("rb") as file:
-            start = file.read(8)
-    table = _read_fits(source) if is_fits(Path(source), start) else read_table(source)
-    try:
-        named = table.attrs.get("header", True)
-        if not named and table.shape[1] > 4 and column is None:
+    with reading(source, "a table", naming=True):
+        if Path(source).is_file() and format_of(Path(source)) == "fits":
+            table = read_fits_table(Path(source))
+        else:
+            table = read_table(source, sheet=sheet, decimal=decimal)
+        if not table.attrs.get("header", True) and table.shape[1] > 4 and column is None:
             grid = np.column_stack([as_numbers(table[name]) for name in table]).astype(float)
             return Measurements(
                 grid, origin={"format": "matrix"}, notes=tuple(describe_skipped(table))
             )
-        asked = [coordinates] if isinstance(coordinates, str) else coordinates
+        table = table if where is None else _selected(table, where)
         aside = table[[_named(table, name) for name in covariates or ()]]
         table = table.drop(columns=aside.columns)
+        asked = [coordinates] if isinstance(coordinates, str) else coordinates
+        asked = asked and [_named(table, name) for name in asked]
+        value = None if asked or not column else _named(table, column)
+        if joined := join_times(table[list(asked or table)], day_first, without=value):
+            name = str(joined[0].name)
+            table = table.drop(columns=joined[1]).assign(**{name: joined[0]})
+            asked = asked and [name, *(other for other in asked if other not in joined[1])]
         return _measurements(table, *_roles(table, column, asked, errors), day_first, aside)
-    except PlantedError as error:
-        raise PlantedError(f"{source}: {error}") from error
+
+
+def _selected(table: pd.DataFrame, where: str) -> pd.DataFrame:
+    """The rows that `where` names, without its column."""
+    name, _, labels = where.partition("=")
+    column = table[_named(table, name)]
+    wanted = pd.Series([labels, *labels.split(",")]).str.strip()
+    if column.dtype.kind in "iuf":
+        wanted = pd.to_numeric(wanted, errors="coerce").dropna()
+    if not column.isin(wanted).any():
+        raise PlantedError(f"has no row with {where}. {_choose_among(column)}")
+    return table[column.isin(wanted)].drop(columns=column.name)
+
+
+def _choose_among(column: pd.Series) -> str:
+    labels = column.dropna().unique()
+    listed = ", ".join(map(str, labels[:10])) + ", ..." * (len(labels) > 10)
+    return f'Choose among {listed} with --where "{column.name}={next(iter(labels), "")}".'
 
 
 def read_coordinates(
@@ -103,46 +135,16 @@ def read_coordinates(
     Those of the `covariates` that the file has follow them.
     """
     table = read_table(source)
+    if joined := join_times(table, day_first):
+        table = table.drop(columns=joined[1]).assign(**{str(joined[0].name): joined[0]})
     found = {name: table.pop(own) for name in covariates if (own := find_column(table, name))}
     wanted = ["index"] if like is None else list(like.columns)
     names = [find_column(table, name) for name in wanted]
     if None in names and table.shape[1] != len(wanted):
         raise PlantedError(f"{source}: must have the column(s) {', '.join(wanted)}. Name them.")
     chosen = table if None in names else table[names]
-    points = pd.DataFrame({name: _coordinate(chosen[name], day_first) for name in chosen})
+    points = pd.DataFrame({name: as_coordinate(chosen[name], day_first) for name in chosen})
     return points.set_axis(wanted, axis="columns").assign(**found)
-
-
-def _read_fits(source: str | PathLike[str]) -> pd.DataFrame:
-    from astropy.io import fits
-
-    with (
-        reading(source, "FITS"),
-        warnings.catch_warnings(action="ignore"),
-        fits.open(source) as file,
-    ):
-        unit = next((unit for unit in file if not unit.is_image), None)
-        if unit is None:
-            raise PlantedError(
-                f"{source}: holds no table or image. Check that it is the right file."
-            )
-        arrays = {name: unit.data[name] for name in unit.columns.names}
-        table = pd.DataFrame(
-            {
-                n: np.array(a, float)
-                for n, a in arrays.items()
-                if a.ndim == 1 and a.dtype.kind in "iuf"
-            }
-        )
-        unit.verify("silentfix+ignore")
-        table.attrs["units"] = {item.name: item.unit for item in unit.columns}
-        table.attrs["fits"] = {"format": "light curve", "header": unit.header.tostring()}
-    return table
-
-
-def _words(name: str) -> str:
-    """A column's name in lower case, without its unit in brackets."""
-    return re.sub(r"[\s_.-]+", " ", re.sub(r"[(\[].*", "", name)).strip().casefold()
 
 
 def _named(table: pd.DataFrame, name: str) -> str:
@@ -166,11 +168,11 @@ def _roles(
     bars = [
         n
         for n in free
-        if re.fullmatch(rf"(.* |[xy]|flux|mag)?{_ERRORS}|{_ERRORS} .*|dy", _words(n))
+        if re.fullmatch(rf"(.* |[xy]|flux|mag)?{_ERRORS}|{_ERRORS} .*|dy", words_of(n))
     ]
     free = [name for name in free if name not in bars]
     # A saved index is the coordinate only where no other column can be.
-    if len(free) > 1 + (value is None) and _words(free[1]) not in map(_words, _VALUES):
+    if len(free) > 1 + (value is None) and words_of(free[1]) not in map(words_of, _VALUES):
         free = free[1:] if row_numbers(table[free[:1]]) else free
     if coordinates is not None:
         axes = [_named(table, name) for name in coordinates]
@@ -188,8 +190,10 @@ def _roles(
         return axes, free[0], free[1]
     if value is None:
         numeric = [name for name in free if table[name].dtype.kind in "biuf"] or free
-        words = {_words(name): name for name in numeric}
-        usual = [words[_words(name)] for name in _VALUES if _words(name) in words]
+        counters = row_numbers(table[numeric])
+        numeric = [n for n in numeric if n not in counters and table[n].nunique() > 1] or numeric
+        words = {words_of(name): name for name in numeric}
+        usual = [words[words_of(name)] for name in _VALUES if words_of(name) in words]
         if not free:
             raise PlantedError("has no column of values, or an empty one. Name it with --column.")
         if not usual and (len(numeric) > 1 or _is_mistyped(table, set(free) - set(numeric))):
@@ -198,38 +202,33 @@ def _roles(
             )
         value = (usual or numeric)[0]
     if errors is None:
-        stem = re.escape(_words(value))
+        stem = re.escape(words_of(value))
         own = [
             n
             for n in bars
-            if re.fullmatch(rf"{stem} ?{_ERRORS}|{_ERRORS} {stem}|d{stem}", _words(n))
+            if re.fullmatch(rf"{stem} ?{_ERRORS}|{_ERRORS} {stem}|d{stem}", words_of(n))
         ]
-        plain = [name for name in bars if re.fullmatch(rf"y? ?{_ERRORS}", _words(name))]
+        plain = [name for name in bars if re.fullmatch(rf"y? ?{_ERRORS}", words_of(name))]
         error = next(iter(own + plain), None)
     return axes, value, error
 
 
 def _is_mistyped(table: pd.DataFrame, texts: set[str]) -> bool:
     """Whether a column of text is mostly numbers, and so may be the values with a slip in them."""
-    return any(table[name].str.fullmatch(r"[-+\d.,eE]+").mean() > 0.5 for name in texts)
+    words = (table[name] for name in texts if table[name].dtype.kind == "O")
+    return any(column.str.fullmatch(r"[-+\d.,eE]+").mean() > 0.5 for column in words)
 
 
 def _axes(table: pd.DataFrame, free: list[str], spare: int) -> list[str]:
     """Choose coordinates among the `free` columns, leaving `spare` for the values."""
-    words = {_words(name): name for name in free}
+    words = {words_of(name): name for name in free}
     if len(free) <= spare:
         return []
     times = [name for word, name in words.items() if re.fullmatch(rf"{_TIMES}( .*)?", word)]
-    if {"year", "month"} <= words.keys() and "date" not in words:
-        raise PlantedError(
-            "gives the year and the month apart. Join them in one column, as 2024-01."
-        )
-    if {"date", "time"} <= words.keys() and table[words["time"]].dtype.kind == "O":
-        pair = table[[words["date"], words["time"]]].rename(columns=_words)
-        table[words["date"]] = with_clock(pair)["date"]
-        return [words["date"]]
+    times = [name for name in free if table[name].dtype.kind == "M"] + times
     if times:
-        return [words["date"]] if "date" in words else times[:1]
+        dated = [name for name in times if re.match("dat[eu]", words_of(name))]
+        return (dated or times)[:1]
     for pair in _PLANES:
         if words.keys() >= {*pair} and len(free) >= 2 + spare:
             depth = ["z"] if "z" in words and len(free) >= 3 + spare else []
@@ -237,17 +236,31 @@ def _axes(table: pd.DataFrame, free: list[str], spare: int) -> list[str]:
     return free[:1]
 
 
-def _coordinate(column: pd.Series, day_first: bool | None) -> pd.Series:
-    if column.dtype.kind not in "biuf":
-        if column.str.fullmatch(r"[-+]?\d+[.,]?\d*").mean() > 0.5:
-            return as_numbers(column)
-        return parse_dates(column, day_first=day_first)
-    given = column.dropna()
-    dated = "dat" in _words(str(column.name)) and given.between(100001, 299912).all()
-    if len(given) and (dated or given.between(10000101, 29991231).all()) and (given % 1 == 0).all():
-        with suppress(PlantedError):  # Then they are plain numbers after all.
-            return parse_dates(column)
-    return column
+def _refuse_pooling(table: pd.DataFrame, where: pd.DataFrame, others: list[str]) -> None:
+    """Refuse several series in one table: a label tells apart the rows that share a coordinate."""
+    if where.shape[1] and where.duplicated(keep=False).mean() > 0.5:
+        for name in others:
+            few = 1 < table[name].nunique() <= len(table) / 2
+            if few and where.assign(**{f" {name}": table[name]}).duplicated().mean() < 0.1:
+                raise PlantedError(
+                    f"holds a series for each {name}. {_choose_among(table[name])} "
+                    "Several, with commas between them, are pooled."
+                )
+
+
+def _spoiled(table: pd.DataFrame, flags: str) -> np.ndarray:
+    """The rows that a quality column condemns. Outside FITS, either 0 or 1 may mean good."""
+    quality = table[flags].to_numpy(float)
+    if "fits" in table.attrs:
+        return flagged(quality, table.attrs["telescope"]) & (
+            0 in quality or bool(table.attrs["telescope"])
+        )
+    for good in (0, 1):
+        if np.mean(quality == good) >= _MOSTLY:
+            return quality != good if good == 0 else quality == 0
+    if 0 in quality:
+        raise PlantedError(f"does not show which {flags} is good. {_choose_among(table[flags])}")
+    return np.zeros(len(quality), bool)
 
 
 def _measurements(
@@ -259,20 +272,27 @@ def _measurements(
     aside: pd.DataFrame,
 ) -> Measurements:
     notes = describe_skipped(table)
-    where = pd.DataFrame({name: _coordinate(table[name], day_first) for name in axes}, table.index)
+    where = pd.DataFrame(
+        {name: as_coordinate(table[name], day_first) for name in axes}, table.index
+    )
+    flags = find_column(table, *_FLAGS)
+    _refuse_pooling(
+        table, where, [name for name in table if name not in (*axes, value, error, flags)]
+    )
+    numbers = as_numbers(table[value]).to_frame()
+    notes += remove_fills(numbers, whole=True)
     placed = where.notna().all(axis="columns").to_numpy()
-    values = as_numbers(table[value]).to_numpy(float, na_value=np.nan)[placed]
+    values = numbers[value].to_numpy(float, na_value=np.nan)[placed]
     against = f" against {', '.join(axes)}" if axes else ""
     notes.append(f"Read column {value}{against}" + (f", with the sd in {error}." if error else "."))
     if not placed.all():
         notes.append(f"Left out {np.count_nonzero(~placed):,} row(s) without a coordinate.")
-    flags = find_column(table, *_FLAGS)
-    if flags is not None and table[flags].dtype.kind in "iuf" and (table[flags] == 0).any():
-        flagged = (table[flags].to_numpy()[placed] != 0) & np.isfinite(values)
-        values[flagged] = np.nan
-        if flagged.any():
+    if flags is not None and table[flags].dtype.kind in "iuf":
+        spoiled = _spoiled(table, flags)[placed] & np.isfinite(values)
+        values[spoiled] = np.nan
+        if spoiled.any():
             notes.append(
-                f"{np.count_nonzero(flagged):,} value(s) flagged in {flags} count as gaps."
+                f"{np.count_nonzero(spoiled):,} value(s) flagged in {flags} count as gaps."
             )
     noise = None
     if error is not None:

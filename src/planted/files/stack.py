@@ -1,29 +1,30 @@
 """What every movie format is reduced to: numbered planes, labelled axes and units."""
 
 import math
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from planted.core.errors import PlantedError
-from planted.files.frames import Reader, read_raw
+from planted.files.frames import Reader, array_reader
 
 MAX_PLANE_PIXELS = 2**28
 MAX_PLANES = 10**8
 
-_MICRONS = {
-    **dict.fromkeys(["um", "µm", "μm", "\\u00b5m", "micron", "micrometer", "micrometre"], 1.0),
-    **{"nm": 1e-3, "nanometer": 1e-3, "mm": 1e3, "millimeter": 1e3, "cm": 1e4, "m": 1e6},
-    **{"meter": 1e6, "inch": 25400.0, "in": 25400.0, "å": 1e-4, "pm": 1e-6},
-}
-_SECONDS = {
-    **dict.fromkeys(["s", "sec", "second"], 1.0),
-    **dict.fromkeys(["ms", "msec", "millisecond"], 1e-3),
-    **dict.fromkeys(["us", "µs", "μs", "\\u00b5s", "usec"], 1e-6),
-    **{"ns": 1e-9, "min": 60.0, "minute": 60.0, "h": 3600.0, "hr": 3600.0, "hour": 3600.0},
-    **{"d": 86400.0, "day": 86400.0},
-}
+Choices = dict[str, Any]
+"""The user's options, such as "position". Whatever acts on one takes it out."""
+
+_PREFIXES = {"": 1.0, "c": 1e-2, "centi": 1e-2, "m": 1e-3, "milli": 1e-3, "micro": 1e-6, "u": 1e-6}
+_PREFIXES |= {"μ": 1e-6, "n": 1e-9, "nano": 1e-9, "p": 1e-12, "pico": 1e-12}
+_MICRONS = {p + m: 1e6 * k for p, k in _PREFIXES.items() for m in ("m", "meter", "metre")}
+_MICRONS |= {"micron": 1.0, "inch": 25400.0, "in": 25400.0, "å": 1e-4, "angstrom": 1e-4}
+_SECONDS = {p + s: k for p, k in _PREFIXES.items() for s in ("s", "sec", "second")}
+_SECONDS |= {"min": 60.0, "minute": 60.0, "h": 3600.0, "hr": 3600.0, "hour": 3600.0}
+_SECONDS |= {"d": 86400.0, "day": 86400.0}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Stack:
         Whether a lone plane is known to be a picture, and so no kymograph.
     time_axis
         Where the header puts time, counted from the last axis (-1), if not first.
+    stamps
+        From planes' numbers to when they were taken, in seconds from any start; NaN if unknown.
     """
 
     axes: str
@@ -57,6 +60,7 @@ class Stack:
     spectrogram: bool = False
     time_axis: int | None = None
     notes: tuple[str, ...] = ()
+    stamps: Reader | None = None
 
     def __post_init__(self) -> None:
         check_shape(self.sizes, self.plane)
@@ -87,18 +91,75 @@ def check_length(path: Path, needed: int) -> None:
         raise truncated(f"its header claims {needed:,} bytes and it has {size:,}")
 
 
-def raw_reader(
-    path: Path, offset: int, count: int, plane: tuple[int, ...], dtype: np.dtype
-) -> Reader:
-    """A reader of `count` uncompressed planes that lie one after another."""
-    check_length(path, offset + count * math.prod(plane) * dtype.itemsize)
-    path = path.resolve()
+def array_stack(
+    opened: Callable[[], Any], axes: str, shape: tuple[int, ...], dtype: Any, **described: Any
+) -> Stack:
+    """The stack of what is sliced like an array. Its planes span Y, X and S (colour)."""
+    inner = [axis for axis, label in enumerate(axes) if label in "YXS"]
+    sizes = tuple(size for axis, size in enumerate(shape) if axis not in inner)
+    labels = re.sub("[^TZCP]", "Q", re.sub("[YXS]", "", axes))
+    read = array_reader(opened, shape, inner, np.dtype(dtype))
+    return Stack(labels, sizes, tuple(shape[i] for i in inner), np.dtype(dtype), read, **described)
 
-    def read(positions: np.ndarray) -> np.ndarray:
-        with path.open("rb") as file:
-            return read_raw(file, offset, plane, dtype, positions)
 
-    return read
+def usual_axes(shape: tuple[int, ...]) -> str:
+    """For an array without labels: time is first, and a last axis of 3 or 4 is colour."""
+    if not 2 <= len(shape) <= 5:
+        raise PlantedError(f"has shape {shape}. Save (time, y, x), or (time, x).")
+    plane = "X" if len(shape) == 2 else "YXS" if shape[-1] in (1, 3, 4) else "YX"
+    return plane.rjust(len(shape), "Q")
+
+
+def stamps_along(axis: int, sizes: Sequence[int], times: Any) -> Reader | None:
+    """The stamps of planes whose time changes along one axis, if there is one for each."""
+    if times is None or len(times) < sizes[axis]:
+        return None
+    return lambda at: np.asarray(times, float)[np.unravel_index(at, sizes)[axis]]
+
+
+def choose(choices: Choices, option: str, names: Sequence[object], what: str) -> int:
+    """Which of several things the user's `option` picks, by its number or its name."""
+    names = [str(name) for name in names]
+    by_name = option == "dataset"
+    if len(names) == 1 and not by_name:
+        return 0
+    chosen = choices.pop(option, None)
+    if by_name and str(chosen).strip("/") in names:
+        return names.index(str(chosen).strip("/"))
+    if chosen is None and len(names) == 1:
+        return 0
+    if chosen is not None and not by_name:
+        check_choice(option, chosen, len(names))
+        return int(chosen)
+    listed = ", ".join(
+        f"{name}" if by_name else f"{k}: {name}" for k, name in enumerate(names[:12])
+    )
+    flag = (
+        f"--{choices.get('flag', option)} NAME" if by_name else f"--{option} 0 to {len(names) - 1}"
+    )
+    more, lacking = ", ..." * (len(names) > 12), f"no {chosen!r} among its " * (chosen is not None)
+    raise PlantedError(f"has {lacking}{len(names)} {what} ({listed}{more}). Choose with {flag}.")
+
+
+def choose_series(
+    choices: Choices, series: Sequence[tuple[str, int]]
+) -> tuple[int, tuple[str, ...]]:
+    """Which of a file's (name, frames) to read, and a note. Snapshots give way to a lone movie."""
+    movies = [k for k, (_, frames) in enumerate(series) if frames > 1]
+    if len(movies) == 1 < len(series) and choices.get("position") is None:
+        return movies[0], (
+            f"Read {series[movies[0]][0]}, the only stack; --position picks another.",
+        )
+    return choose(
+        choices, "position", [name for name, _ in series], "stage positions or series"
+    ), ()
+
+
+def check_choice(option: str, value: Any, size: int) -> None:
+    """Refuse a number that is not below `size`."""
+    if value is not None and not (isinstance(value, int | np.integer) and 0 <= value < size):
+        allowed = f"from 0 to {size - 1}" if size > 1 else f"left out, as there is one {option}"
+        raise PlantedError(f"--{option} must be {allowed}, not {value!r}.")
 
 
 def microns(value: object, unit: object) -> float | None:
@@ -112,8 +173,10 @@ def seconds(value: object, unit: object) -> float | None:
 
 
 def _converted(value: object, unit: object, factors: dict[str, float]) -> float | None:
-    name = str(unit).strip().lower()
+    # ImageJ writes µ as \u00B5.
+    name = re.sub(r"\\u([\dA-Fa-f]{4})", lambda code: chr(int(code[1], 16)), str(unit))
+    name = name.strip().casefold()
     factor = factors.get(name) or factors.get(name.removesuffix("s"))
     if factor is None or not isinstance(value, int | float) or not 0 < value < math.inf:
         return None
-    return value * factor
+    return float(f"{value * factor:.12g}")

@@ -9,7 +9,8 @@ import io
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -17,10 +18,11 @@ import pandas as pd
 
 from planted.core.errors import PlantedError, reading
 from planted.core.strings import EXACT, TEXT
-from planted.files import cells
+from planted.files import cells, footers
 from planted.files.cells import as_numbers
 from planted.files.columns import find_column, folded
 from planted.files.dates import parse_dates
+from planted.files.fills import remove_fills
 from planted.files.layout import Body, Layout, cut, sniff
 from planted.files.separators import ALIGNED, SPACES
 from planted.files.text import decode, read_bytes
@@ -48,7 +50,7 @@ def read_table(
     Parameters
     ----------
     source : path
-        Delimited or aligned text, plain or compressed, or an ``.xlsx`` workbook. ``"-"`` is
+        Delimited or aligned text, plain or compressed, an ``.xlsx`` workbook or Parquet. ``"-"`` is
         standard input.
     header : bool, optional
         Whether a row names the columns. Without one, they are "0", "1", ...
@@ -61,7 +63,7 @@ def read_table(
     separator : str, optional
         The character between cells; a space stands for any run of spaces and tabs.
     sheet : str, optional
-        The sheet of a workbook. By default, the first that holds anything.
+        The sheet of a workbook. By default, the first that holds a table.
 
     Returns
     -------
@@ -69,34 +71,70 @@ def read_table(
         Indexed by line number. A column with any cell that is not a number stays text;
         `as_numbers` names that cell, and `parse_dates` reads dates. In ``attrs``, "skipped" lists
         the lines left out as (number, text), "units" maps columns to the units in a row below
-        their names, and "header" says whether the file named its columns.
+        their names, "header" says whether the file named its columns, and "notes" names the sheet
+        and any codes, such as -999, that were read as gaps.
     """
     if decimal not in (None, ".", ","):
         raise PlantedError(f'decimal must be "." or ",", not {decimal!r}.')
     if separator is not None and len(separator) != 1:
         raise PlantedError(f"separator must be one character, not {separator!r}.")
-    content, is_workbook = _content(source, sheet)
-    if is_workbook:
-        separator, decimal = "\t", decimal or "."
-    with reading(source, "a table"):
-        try:
+    wanted = [text] if isinstance(text, str) else () if isinstance(text, bool) else text
+    asked = {folded(name) for name in wanted if isinstance(name, str)}
+
+    def as_text(position: int, name: str) -> bool:
+        return text is True or position in wanted or folded(name) in asked
+
+    with reading(source, "a table", naming=True):
+        content, notes = read_bytes(source), list[str]()
+        if sheet is not None and not content.startswith(b"PK"):
+            raise PlantedError("is no workbook. Leave out --sheet.")
+        if content.startswith(b"PAR1") and b"\0" in content[:4096]:
+            from planted.files.parquet import parquet_table
+
+            table = parquet_table(content, as_text)
+        else:
+            if content.startswith(b"PK\x03\x04"):
+                from planted.files.workbook import sheet_as_text
+
+                content, notes = sheet_as_text(content, source, sheet)
+                separator, decimal = "\t", decimal or "."
+            else:
+                content = _as_utf8(content, source)
             layout = sniff(content, header, decimal, separator)
             if _splits_stamps(layout):
                 content = _STAMP.sub(rb'"\g<0>"', content)
                 layout = sniff(content, header, decimal, SPACES)
-            body = cut(content, layout)
-            del content
-            return _assemble(body, layout, text, codes, decimal)
-        except PlantedError as error:
-            raise PlantedError(f"{source}: {error}") from error
+            while True:
+                table = _assemble(cut(content, layout), layout, as_text, codes, decimal)
+                rows = layout.statistics
+                false = next(
+                    (
+                        k
+                        for k, (_, row) in enumerate(rows)
+                        if not footers.holds_statistic(row, table)
+                    ),
+                    None,
+                )
+                if false is None:
+                    break
+                label = next(filter(None, rows[false][1]))
+                notes.append(
+                    f"The row {label!r} does not hold that statistic, and was read as data."
+                )
+                layout = replace(layout, stop=rows[false][0], statistics=rows[false + 1 :])
+            table = _without_margins(table, layout)
+        table.attrs["notes"] = notes + remove_fills(table, whole=codes)
+    return table.copy(deep=False)
 
 
 def describe_skipped(table: pd.DataFrame) -> list[str]:
-    """A sentence on the lines that `read_table` left out, or none if it took them all."""
+    """Sentences on what `read_table` chose or left out; none if it simply took everything."""
     skipped = table.attrs.get("skipped", [])
     listed = ", ".join(f"{number} ({line.strip()[:40]!r})" for number, line in skipped[:3])
     more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
-    return [f"Skipped line{'s' * (len(skipped) > 1)} {listed}{more}."] if skipped else []
+    lines = [f"Skipped line{'s' * (len(skipped) > 1)} {listed}{more}."] if skipped else []
+    notes = table.attrs.get("notes", [])
+    return lines + notes[:5] + [f"There are {len(notes) - 5:,} more such notes."] * (len(notes) > 5)
 
 
 def _splits_stamps(layout: Layout) -> bool:
@@ -106,38 +144,40 @@ def _splits_stamps(layout: Layout) -> bool:
     return bool(_STAMP.search(" ".join(layout.sample[0]).encode()))
 
 
-def _content(source: str | PathLike[str], sheet: str | None) -> tuple[bytes, bool]:
-    """The table as UTF-8 with a final line end, and whether it came from a workbook."""
-    content = read_bytes(source)
+def _as_utf8(content: bytes, source: str | PathLike[str]) -> bytes:
+    """The text, with a final line end."""
     if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise PlantedError(f"{source}: is an old or encrypted Excel file. Save it as .xlsx or CSV.")
-    if content.startswith(b"PK\x03\x04"):
-        from planted.files.workbook import sheet_as_text
-
-        return sheet_as_text(content, source, sheet).encode(), True
-    text = decode(content, source)
-    del content
-    text = unicodedata.normalize("NFC", text.replace("\0", "").rstrip("\x1a"))
-    return (text if text.endswith("\n") else text + "\n").encode(), False
+        raise PlantedError("is an old or encrypted Excel file. Save it as .xlsx or CSV.")
+    if not content.isascii() or any(mark in content for mark in (b"\r", b"\0", b"\x1a")):
+        text = decode(content, source).replace("\0", "").rstrip("\x1a")
+        content = unicodedata.normalize("NFC", text).encode()
+    return content if content.endswith(b"\n") else content + b"\n"
 
 
 def _assemble(
-    body: Body, layout: Layout, text: bool | Collection[str | int], codes: bool, decimal: str | None
+    body: Body,
+    layout: Layout,
+    as_text: Callable[[int, str], bool],
+    codes: bool,
+    decimal: str | None,
 ) -> pd.DataFrame:
     """Parse the rows, name the columns and turn what can be into numbers."""
     if not body.content:
         raise PlantedError("has no rows of data. Check that it was saved whole.")
     names = _unique_names(layout)
-    wanted = [text] if isinstance(text, str) else () if isinstance(text, bool) else text
-    asked = {folded(name) for name in wanted if isinstance(name, str)}
-    kept = {i for i, n in enumerate(names) if text is True or i in wanted or folded(n) in asked}
+    kept = {i for i, name in enumerate(names) if as_text(i, name)}
     months = _padded(layout, _MONTH) - kept
     padded = _padded(layout, _DIGITS) - kept if codes else set()
     kept |= months | padded
     sampled = [cell for row in layout.sample for i, cell in enumerate(row[:60]) if i not in months]
+    sampled = [cell.strip("%‰$€£¥ ") for cell in sampled]
     decimal = decimal or cells.decimal_mark(sampled)
     # Among semicolons, 1.234 waits for the whole file to show what its point means.
     doubtful = decimal is None and layout.separator == ";" and b"." in body.content
+    if decimal is None and layout.separator != ",":
+        doubtful |= any(
+            map(cells.may_be_thousands, zip(*(row[:60] for row in layout.sample), strict=True))
+        )
     table = _parse(body, layout, kept, decimal, all_text=doubtful)
     words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
     if words and (b" " in body.content or (layout.separator != "\t" and b"\t" in body.content)):
@@ -145,9 +185,14 @@ def _assemble(
             table[i] = table[i].str.strip()
     table.columns = pd.Index(names)
     _refuse_second_table(table, [names[i] for i in words[:2]] if layout.names else [])
+    units = {n: u.strip("[]()") for n, u in zip(names, layout.units, strict=False) if u.strip("-")}
+    for name in (names[i] for i in words if i not in kept):
+        table[name], sign = cells.split_unit(table[name])
+        units |= {name: sign} if sign else {}
     numeric = [names[i] for i in words if i not in kept and cells.all_numbers(table[names[i]])]
     decimal = decimal or cells.decimal_mark(c for name in numeric for c in table[name].dropna())
     table.attrs = {"decimal": decimal, "separator": layout.separator}
+    table = table.copy(deep=False)  # pandas 2 would hand out the columns without those attrs.
     for name in numeric:
         table[name] = as_numbers(table[name])
     for name in (names[i] for i in months):
@@ -156,10 +201,7 @@ def _assemble(
         column = table[name].mask(table[name].isin(cells.ABSENT))
         few = column.nunique() <= len(column) / 2
         table[name] = column.astype("category") if few else as_numbers(column)
-    table = _without_margins(table, layout)
-    units = zip(names, layout.units, strict=False)
-    table.attrs["units"] = {name: unit.strip("[]()") for name, unit in units if unit.strip("-")}
-    table.attrs |= {"header": layout.names is not None, "skipped": body.skipped}
+    table.attrs |= {"units": units, "header": layout.names is not None, "skipped": body.skipped}
     return table
 
 

@@ -50,8 +50,14 @@ def decode(content: bytes, source: str | PathLike[str]) -> str:
     matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     text = "" if match is None else str(match)
-    if match is None or "\0\0\0" in text[:4096] or "\0" in text[:4]:
-        raise PlantedError(f"{source}: is not text that can be read. Save it as UTF-8.")
+    controls = re.findall("[\0-\x08\x0e-\x19]", (text or content[:4096].decode("latin-1"))[:4096])
+    if "\0\0\0" in text[:4096] or "\0" in text[:4] or len(controls) > 40 or (controls and not text):
+        raise PlantedError(
+            f"{source}: is of an unknown kind: not text, nor any format that is read here. "
+            "Export it as CSV or TIFF."
+        )
+    if match is None:
+        raise PlantedError(f"{source}: is text in an unknown encoding. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

@@ -1,13 +1,13 @@
-"""TIFF stacks: plain, ImageJ and OME.
+"""TIFF stacks: plain, ImageJ, OME and Zeiss LSM.
 
 tifffile reads what it can of a damaged file, and fills the rest with zeros or leaves it out. So
 the header's claims are compared with the file's length here, before any pixel is read.
 """
 
+import functools
 import logging
 import math
 import re
-import struct
 import weakref
 from pathlib import Path
 from typing import Any
@@ -17,20 +17,21 @@ import tifffile
 
 from planted.core.errors import PlantedError
 from planted.core.threads import thread_map
-from planted.files.frames import Reader
-from planted.files.stack import Stack, check_shape, microns, raw_reader, seconds, truncated
+from planted.files import tiff_scales
+from planted.files.frames import Reader, array_reader
+from planted.files.stack import Choices, Stack, check_length, check_shape, choose_series, truncated
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_PRINT_DPI = (1, 2.54, 72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 360, 400, 600, 1200)
 _MOST_OME_PLANES = 10**7
+_FILE_NAME = re.compile(r'UUID\s+FileName="([^"]+)"')
 
 
-def open_tiff(path: Path) -> Stack:
-    """Read the header of a TIFF file."""
-    file = tifffile.TiffFile(path)
+def open_tiff(path: Path, choices: Choices) -> Stack:
+    """Read the header of a TIFF file, or of those that an OME companion file names."""
+    file = _tiff_file(path)
     try:
-        stack = _open(path, file)
+        stack = _open(file, choices)
     except BaseException:
         file.close()
         raise
@@ -38,38 +39,75 @@ def open_tiff(path: Path) -> Stack:
     return stack
 
 
-def _open(path: Path, file: Any) -> Stack:
+def files_of(path: Path) -> set[str]:
+    """The names of the files over which this one's OME series are spread."""
+    with _tiff_file(path) as file:
+        return set(_FILE_NAME.findall(file.ome_metadata or ""))
+
+
+def _tiff_file(path: Path) -> Any:
+    """Open it with its OME description, which another file may hold."""
+    if path.suffix.lower() == ".ome":
+        xml = path.read_text("utf-8")
+        return tifffile.TiffFile(path.with_name(_FILE_NAME.findall(xml)[0]), omexml=xml)
+    file = tifffile.TiffFile(path)
+    apart = re.search(r'BinaryOnly[^>]*MetadataFile="([^"]+)"', file.ome_metadata or "")
+    if not apart or not (other := path.with_name(apart[1])).is_file():
+        return file
+    file.close()
+    textual = other.suffix.lower() in (".ome", ".xml")
+    return tifffile.TiffFile(
+        path, omexml=other.read_text("utf-8") if textual else str(tifffile.tiffcomment(other))
+    )
+
+
+def _open(file: Any, choices: Choices) -> Stack:
     _check_header(file)
-    page = file.pages.first
-    series = [item for item in file.series if item.keyframe.shape == page.shape]
-    stored = tuple(page.shape)
-    depth = len(series[0].shape) - len(stored)
-    sizes: tuple[int, ...]
-    if len(series) > 1 and not file.is_ome:  # Written a frame or a batch at a time.
-        axes, sizes = "Q", (sum(item.size for item in series) // page.size,)
-    else:
-        axes, sizes = series[0].axes[:depth], tuple(series[0].shape[:depth])
-        series = [item for item in series if item.shape == series[0].shape]
-        axes, sizes = "P" + axes, (len(series), *sizes)
+    if file.series[0].kind == "ome":
+        frames = [
+            math.prod(item.sizes.get(a, 1) for a in ("time", "depth")) for item in file.series
+        ]
+        named = [
+            (f"{item.name} {item.shape}", n) for item, n in zip(file.series, frames, strict=True)
+        ]
+        index, notes = choose_series(choices, named)
+        series = [file.series[index]]
+    else:  # The rest are thumbnails and the like. A movie may be written a batch at a time.
+        index, shape = 0, max(file.series, key=lambda item: item.size).keyframe.shape
+        series = [item for item in file.series if item.keyframe.shape == shape]
+        left = len(file.series) - len(series)
+        notes = (f"Left out {left} image(s) of another size in the same file.",) if left else ()
+    page = series[0].keyframe
+    depth = len(series[0].shape) - len(page.shape)
+    axes, sizes = series[0].axes[:depth], tuple(series[0].shape[:depth])
     count = sum(item.size for item in series) // page.size
-    if count != math.prod(sizes):  # A page one pixel high or wide loses an axis.
+    if count != math.prod(sizes):  # Batches; or a page one pixel high or wide, which loses an axis.
         axes, sizes = "Q", (count,)
-    claimed = (file.imagej_metadata or {}).get("images", 0)
-    if file.is_shaped and len(series) == 1:
-        claimed = _shaped_size(page) // page.size
+    claimed = 0 if file.is_ome else (file.imagej_metadata or {}).get("images", 0)
+    if len(series) == 1 and (
+        stated := re.search(r'"shape": \[([\d, ]+)\]', page.shaped_description or "")
+    ):
+        claimed = math.prod(map(int, stated[1].split(","))) // page.size
     if claimed > count:
         raise truncated(f"{count:,} of its {claimed:,} images are there")
     check_shape(sizes, (page.imagelength, page.imagewidth))
-    if len(series) == 1 and series[0].dataoffset is not None and series[0].parent is file:
-        dtype = page.dtype.newbyteorder(file.byteorder)
-        read = raw_reader(path, series[0].dataoffset, count, stored, dtype)
+    if len(series) == 1 and series[0].dataoffset is not None and page.parent is file:
+        offset, whole, dtype = (
+            series[0].dataoffset,
+            (count, *page.shape),
+            page.dtype.newbyteorder(file.byteorder),
+        )
+        path = Path(file.filehandle.path)
+        check_length(path, offset + count * page.nbytes)
+        mapped = functools.partial(np.memmap, path, dtype, "r", offset, whole)
+        read = array_reader(mapped, whole, range(1, len(whole)), dtype)
     else:
-        read = _page_reader([frame for item in series for frame in item.pages], count)
+        read = _page_reader(file, [frame for item in series for frame in item.pages], count)
     axes = re.sub("[^TZCP]", "Q", axes.replace("R", "P"))
-    left = len(file.series) - len(series)
-    notes = (f"Left out {left} image(s) of another size in the same file.",) if left else ()
     axes, sizes, plane, read = _arrange_samples(page, axes, sizes, read)
-    return Stack(axes, sizes, plane, page.dtype, read, notes=notes, **_calibration(file))
+    plane, dtype, read = _as_shown(page, plane, read)
+    scales = tiff_scales.describe(file, index, axes, sizes)
+    return Stack(axes, sizes, plane, dtype, read, notes=notes, **scales)
 
 
 def _check_header(file: Any) -> None:
@@ -86,18 +124,11 @@ def _check_header(file: Any) -> None:
             )
     # In a whole file, the last page points to no further one.
     file.filehandle.seek(file.pages.next_page_offset)
-    pointer = file.filehandle.read(file.tiff.offsetsize)
-    if len(pointer) < file.tiff.offsetsize or struct.unpack(file.tiff.offsetformat, pointer)[0]:
+    if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
         raise truncated(f"it breaks off after page {len(file.pages):,}")
 
 
-def _shaped_size(page: Any) -> int:
-    """The number of values that tifffile's own description claims."""
-    shape = re.search(r'"shape": \[([\d, ]+)\]', page.shaped_description or "")
-    return math.prod(map(int, shape[1].split(","))) if shape else 0
-
-
-def _page_reader(pages: list[Any], count: int) -> Reader:
+def _page_reader(file: Any, pages: list[Any], count: int) -> Reader:
     present = [page for page in pages if page is not None]
     if len(present) < count:
         raise truncated(f"{len(present):,} of its {count:,} images are there")
@@ -106,15 +137,23 @@ def _page_reader(pages: list[Any], count: int) -> Reader:
         few = len(page.dataoffsets) < math.prod(page.keyframe.chunked)
         if few or max(ends) > page.parent.filehandle.size:
             raise truncated(f"the pixels of page {number:,} are not all there")
-    handles = {id(page.parent): page.parent.filehandle for page in pages}.values()
-    for handle in handles:
-        handle.open()  # The other files of an OME series are closed until now.
+    for handle in {id(page.parent): page.parent.filehandle for page in pages}.values():
         handle.set_lock(True)
     first = pages[0].keyframe
 
+    def read_one(page: Any, out: np.ndarray) -> None:
+        handle = page.parent.filehandle
+        if page.parent is file:
+            page.asarray(out=out, maxworkers=1)
+            return
+        with handle.lock:  # A series may have thousands of other files, too many to keep open.
+            handle.open()
+            page.asarray(out=out, maxworkers=1)
+            handle.close()
+
     def read(positions: np.ndarray) -> np.ndarray:
         out = np.empty((len(positions), *first.shape), first.dtype)
-        thread_map(lambda i: pages[positions[i]].asarray(out=out[i], maxworkers=1), range(len(out)))
+        thread_map(lambda i: read_one(pages[positions[i]], out[i]), range(len(out)))
         return out
 
     return read
@@ -133,7 +172,9 @@ def _arrange_samples(
     count, picture = page.shape[place], (page.imagelength, page.imagewidth)
     # tifffile stores an array of three or four frames as the colours of one page.
     few_frames = place == 0 and page.is_shaped and math.prod(sizes) == 1
-    if inner == "S" and not few_frames and (count == 2 or page.photometric.name != "MINISBLACK"):
+    colour = count > 2 and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK and not page.is_lsm
+    opacity = count == 2 and any(page.extrasamples) and not page.is_lsm
+    if inner == "S" and not few_frames and (colour or opacity):
         return axes, sizes, (*picture, count), lambda at: np.moveaxis(read(at), place + 1, -1)
 
     def read_inner(positions: np.ndarray) -> np.ndarray:
@@ -144,57 +185,25 @@ def _arrange_samples(
     return axes + label, (*sizes, count), picture, read_inner
 
 
-def _calibration(file: Any) -> dict[str, Any]:
-    """The fields of a `Stack` that come from metadata."""
-    if file.is_ome:
-        return _ome_calibration(file.ome_metadata)
-    page, imagej = file.pages.first, file.imagej_metadata or {}
-    unit = imagej.get("unit") or {2: "inch", 3: "cm", 4: "mm", 5: "um"}.get(page.resolutionunit)
-    across, down = (1 / count if count else None for count in page.resolution)
-    down_unit = imagej.get("yunit", unit)
-    height, width = _length(down, down_unit), _length(across, unit)
-    interval = seconds(imagej.get("finterval"), imagej.get("tunit", "s"))
-    return {
-        "pixel_size": (height, width),
-        "frame_interval": interval or seconds(down, down_unit),
-        "still": bool(height and width and math.isclose(height, width, rel_tol=0.01)),
-    }
-
-
-def _length(value: float | None, unit: object) -> float | None:
-    """A resolution for screens or printers is no calibration."""
-    size = microns(value, unit)
-    if size and unit in ("inch", "cm"):
-        dpi = 25400 / size
-        return (
-            None if any(math.isclose(dpi, usual, rel_tol=0.015) for usual in _PRINT_DPI) else size
-        )
-    return size
-
-
-def _ome_calibration(xml: str) -> dict[str, Any]:
-    pixels = _listed(tifffile.xml2dict(xml)["OME"]["Image"])[0]["Pixels"]
-    height, width = (
-        microns(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
-        for axis in "YX"
-    )
-    interval = seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
-    stamped = [
-        plane
-        for plane in _listed(pixels.get("Plane", []))
-        if "DeltaT" in plane and not plane.get("TheZ") and not plane.get("TheC")
-    ]
-    if interval is None and len(stamped) > 1:
-        steps = np.diff(sorted(float(plane["DeltaT"]) for plane in stamped))
-        interval = seconds(float(np.median(steps)), stamped[0].get("DeltaTUnit", "s"))
-    names = [str(item["Name"]) for item in _listed(pixels.get("Channel", [])) if "Name" in item]
-    return {
-        "pixel_size": (height, width),
-        "frame_interval": interval,
-        "channels": tuple(names),
-        "still": bool(height and height == width),
-    }
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _as_shown(
+    page: Any, plane: tuple[int, ...], read: Reader
+) -> tuple[tuple[int, ...], np.dtype, Reader]:
+    """Turn stored numbers into what they stand for."""
+    imagej, dtype = page.parent.imagej_metadata or {}, page.dtype
+    if dtype == np.uint16 and [imagej.get(key) for key in ("cf", "c0", "c1")] == [0, -32768, 1]:
+        return plane, np.dtype(np.int16), lambda at: (read(at) ^ 2**15).view(np.int16)
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+        white = 2**page.bitspersample - 1 if dtype.kind in "bu" else 0
+        return plane, dtype, lambda at: (white - read(at)).astype(dtype, copy=False)
+    if page.photometric != tifffile.PHOTOMETRIC.PALETTE or page.colormap is None or len(plane) > 2:
+        return plane, dtype, read
+    colours = page.colormap.T
+    if dtype.itemsize == 1:
+        colours = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+    if not np.ptp(colours, axis=1).any():
+        return plane, colours.dtype, lambda at: colours[:, 0].take(read(at))
+    # A smooth run of colours only displays the numbers; in any other palette they are mere labels.
+    steps = np.abs(np.diff(colours.astype(float), axis=0)).max(axis=1)
+    if steps[: np.flatnonzero(colours.any(axis=1))[-1] or 1].mean() < 0.06 * colours.max():
+        return plane, dtype, read
+    return (*plane, 3), colours.dtype, lambda at: colours.take(read(at), axis=0)

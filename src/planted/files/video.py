@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from planted.core.errors import PlantedError, import_extra
+from planted.files.colour import check_one_scene
 from planted.files.frames import runs
-from planted.files.stack import Stack, check_shape, seconds, truncated
+from planted.files.stack import Choices, Stack, check_shape, seconds, stamps_along, truncated
 
 _RATE_NOTE = "The frame interval is the video's playback rate, which may not be the camera's."
 
 
-def open_video(path: Path) -> Stack:
+def open_video(path: Path, choices: Choices) -> Stack:
     """Count the frames of a video, and find its size and rate."""
     av = import_extra("av", "video")
     path = path.resolve()
@@ -28,12 +29,14 @@ def open_video(path: Path) -> Stack:
         stream = container.streams.video[0]
         check_shape((), (stream.height, stream.width))
         stamps = _stamps(container, stream)
-        spelling, dtype, plane = _pixels(stream)
+        spelling, dtype, plane = _pixels(stream, coloured=choices.get("channel") is not None)
+        hidden_colour = len(plane) == 2 and len(stream.format.components) > 2
+        tick = float(stream.time_base)
         rate = stream.average_rate or stream.guessed_rate
         # AVI stamps frames in the order of decoding, which B-frames make differ from that of time.
         reordered = container.format.name == "avi" and stream.codec_context.has_b_frames
     seekable = None not in stamps and not reordered
-    stamps = sorted(stamps) if seekable else stamps
+    stamps = stamps if None in stamps else sorted(stamps)
 
     def decode_from(container: Any, start: int) -> Iterator[Any]:
         stream = container.streams.video[0]
@@ -58,10 +61,21 @@ def open_video(path: Path) -> Stack:
                     target[...] = frame.to_ndarray(format=spelling)
         return out
 
+    if hidden_colour and stamps:
+        with path.open("rb") as file, av.open(file) as container:
+            check_one_scene(next(container.decode(video=0)).to_ndarray(format="rgb24")[None])
+    times = None if None in stamps else tick * np.array(stamps)
     interval = seconds(float(1 / rate), "s") if rate else None
-    notes = (_RATE_NOTE,) if interval else ()
     return Stack(
-        "T", (len(stamps),), plane, dtype, read, frame_interval=interval, still=True, notes=notes
+        "T",
+        (len(stamps),),
+        plane,
+        dtype,
+        read,
+        frame_interval=interval,
+        still=True,
+        notes=(_RATE_NOTE,),
+        stamps=stamps_along(0, [len(stamps)], times),
     )
 
 
@@ -75,7 +89,7 @@ def _stamps(container: Any, stream: Any) -> list[Any]:
             count += 1
             end = max(end, (packet.dts or 0) + 1, (packet.pts or 0) + (packet.duration or 0))
             if not packet.is_discard:
-                stamps.append(packet.pts)
+                stamps.append(packet.dts if container.format.name == "avi" else packet.pts)
     # AVI counts the empty slots of dropped frames too, and stamps each slot with its number.
     if (max(count, end + 1) if container.format.name == "avi" else count) < stream.frames:
         raise truncated(f"{count:,} of its {stream.frames:,} frames are there")
@@ -85,10 +99,10 @@ def _stamps(container: Any, stream: Any) -> list[Any]:
     return stamps
 
 
-def _pixels(stream: Any) -> tuple[str, np.dtype, tuple[int, ...]]:
-    """What to decode to. Video that stores brightness apart from colour gives its brightness."""
+def _pixels(stream: Any, *, coloured: bool) -> tuple[str, np.dtype, tuple[int, ...]]:
+    """What to decode to. Where brightness is stored apart, that, unless a colour is wanted."""
     deep = stream.format.components[0].bits > 8
     dtype, picture = np.dtype("u2" if deep else "u1"), (stream.height, stream.width)
-    if stream.format.is_rgb or stream.format.has_palette:
+    if stream.format.is_rgb or stream.format.has_palette or coloured:
         return "rgb48le" if deep else "rgb24", dtype, (*picture, 3)
     return "gray16le" if deep else "gray", dtype, picture

@@ -13,8 +13,10 @@ from planted.core.errors import PlantedError, reading
 from planted.files.text import check_size
 
 
-def sheet_as_text(content: bytes, source: str | PathLike[str], sheet: str | None) -> str:
-    """The named sheet, or the first visible one that holds anything. Line n is row n."""
+def sheet_as_text(
+    content: bytes, source: str | PathLike[str], sheet: str | None
+) -> tuple[bytes, list[str]]:
+    """The named sheet, or the first visible one with a table, and a note. Line n is row n."""
     with reading(source, "an .xlsx workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They concern styles and charts.
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -28,19 +30,27 @@ def sheet_as_text(content: bytes, source: str | PathLike[str], sheet: str | None
         if sheet is not None and sheet not in book.sheetnames:
             names = ", ".join(book.sheetnames)
             raise PlantedError(f"{source}: has no sheet {sheet!r}. Choose one of: {names}.")
-        rows: list[list[str]] = []
-        for page in book.worksheets:
-            if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
-                page.reset_dimensions()  # Some programs write a wrong size.
-                rows = [list(map(_spell, row)) for row in page.iter_rows(values_only=True)]
-                if any(map(any, rows)):
-                    break
+        shown = [page for page in book.worksheets if page.sheet_state == "visible"]
+        rows, title = list[list[str]](), None
+        for page in shown if sheet is None else [book[sheet]]:
+            page.reset_dimensions()  # Some programs write a wrong size.
+            cells = list(page.iter_rows(values_only=True))
+            filled = [[cell for cell in row if cell is not None] for row in cells]
+            prose = all(len(row) < 2 and all(isinstance(c, str) for c in row) for row in filled)
+            if not prose or (title is None and any(filled)):
+                rows, title = [list(map(_spell, row)) for row in cells], page.title
+            if not prose:
+                break
+    others = ", ".join(page.title for page in shown if page.title != title)
+    notes = (
+        [f"Read sheet {title}; --sheet picks another ({others})."] if others and not sheet else []
+    )
     width = max(map(len, rows), default=0)
     check_size(source, width * len(rows))
     text = io.StringIO()
     padded = (row + [""] * (width - len(row)) if any(row) else [] for row in rows)
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(padded)
-    return text.getvalue()
+    return text.getvalue().encode(), notes
 
 
 def _spell(value: object) -> str:

@@ -1,0 +1,45 @@
+"""Numbers such as -999 that stand for no data."""
+
+import numpy as np
+import pandas as pd
+
+_NINES = [9999999, 999999, 99999, 9999, 999, 99999.9, 9999.9, 999.9, 9999.99, 999.99, 9999.999]
+_HUGE = [1e20, 1e30, 1e36, 9.96921e36, 3.4028235e38]
+_CODES = np.array(
+    [*(-n for n in [*_NINES, *_HUGE, 99, 99.9, 99.99, 99.999, 999.25, 32768]), *_NINES, *_HUGE]
+)
+_APART = 5
+"""A code lies this many times further from the data than the nearest tenth of the data is wide."""
+
+
+def remove_fills(table: pd.DataFrame, *, whole: bool) -> list[str]:
+    """Turn each customary code that lies far outside the rest of its column into NaN, and say so.
+
+    Among whole numbers, 999 may be a name. There it counts only if `whole` allows, and it recurs.
+    """
+    notes = []
+    for name in [name for name, dtype in table.dtypes.items() if dtype.kind in "if"]:
+        values = table[name].to_numpy()
+        while len(values) and (code := _fill(values, whole)) is not None:
+            notes.append(
+                f"{np.sum(values == code):,} value(s) of {code:g} in {name} count as gaps."
+            )
+            table[name] = values = np.where(values == code, np.nan, values)
+    return notes
+
+
+def _fill(values: np.ndarray, whole: bool) -> float | None:
+    for code in np.fmin.reduce(values), np.fmax.reduce(values):
+        if not (abs(code) >= 99 and np.any(np.abs(code / _CODES - 1) < 1e-8)):
+            continue
+        rest = values[np.isfinite(values) & (values != code)]
+        if len(rest) < 2:
+            continue
+        nearest, tenth, furthest = np.quantile(np.abs(rest - code), [0, 0.1, 1])
+        if code < 0 and nearest > max(_APART * (tenth - nearest), -code / 10) and code < rest.min():
+            return code
+        # Long tails mostly point upwards, so there the whole range is the yardstick.
+        plausible = np.any(rest % 1) or (whole and np.sum(values == code) > 1)
+        if code > rest.max() and plausible and nearest > 2 * (furthest - nearest):
+            return code
+    return None
