@@ -76,15 +76,16 @@ def open_lif(path: Path, choices: Choices) -> Stack:
     """Read the header of one series in a LIF file. Its coordinates are in metres and seconds."""
     file = import_extra("liffile", "formats").LifFile(path)
     images = [image for image in file.images if "X" in image.sizes and not image.is_flim]
-    frames = [math.prod(image.sizes.get(axis, 1) for axis in "TZ") for image in images]
+    frames = [math.prod(n for a, n in image.sizes.items() if a not in "CYXS") for image in images]
     index, notes = choose_series(
         choices, [(i.name, n) for i, n in zip(images, frames, strict=True)]
     )
     image = images[index]
     axes = "".join(label[0] for label in image.dims).translate(str.maketrans("MλΛ", "PCC"))
-    if "Y" not in axes and "T" in axes:  # A section through the depth, over time.
-        axes = axes.replace("Z", "Y")
-    step = {label: abs(float(at[1] - at[0])) for label, at in image.coords.items() if len(at) > 1}
+    spaced = {label: at for label, at in image.coords.items() if label in "TZYX" and len(at) > 1}
+    step = {label: abs(float(at[1] - at[0])) for label, at in spaced.items()}
+    if "Y" not in axes and "Z" in axes:  # A section through the depth.
+        axes, step["Y"] = axes.replace("Z", "Y"), step.get("Z", 0)
     mapped = functools.partial(image.asarray, mode="c", out="memmap")
     stack = array_stack(
         functools.cache(mapped) if "S" in axes else mapped,  # Each map of colour is a pass over it.
@@ -147,7 +148,8 @@ def open_czi(path: Path, choices: Choices) -> Stack:
     root = ElementTree.fromstring(file.metadata() or "<none/>")
     height, width = (root.findtext(f".//Scaling/Items/Distance[@Id='{a}']/Value") for a in "YX")
     axes = "".join(axis if axis in "TZC" else "Q" for axis in levels)
-    clocks = (item for item in file.attachments() if item.attachment_entry.name == "TimeStamps")
+    attached = file.attachments() if file.header.attachment_directory_position else ()
+    clocks = (item for item in attached if item.attachment_entry.name == "TimeStamps")
     times = next((item.data() for item in clocks), None)
     names = root.iterfind(".//Information/Image/Dimensions/Channels/Channel")
     return Stack(

@@ -64,11 +64,12 @@ def _tiff_file(path: Path) -> Any:
 def _open(file: Any, choices: Choices) -> Stack:
     _check_header(file)
     if file.series[0].kind == "ome":
-        frames = [
-            math.prod(item.sizes.get(a, 1) for a in ("time", "depth")) for item in file.series
-        ]
         named = [
-            (f"{item.name} {item.shape}", n) for item, n in zip(file.series, frames, strict=True)
+            (
+                f"{item.name} {item.shape}",
+                math.prod(n for a, n in zip(item.axes, item.shape, strict=True) if a not in "CYXS"),
+            )
+            for item in file.series
         ]
         index, notes = choose_series(choices, named)
         series = [file.series[index]]
