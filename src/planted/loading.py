@@ -9,6 +9,7 @@ from typing import Any
 import planted
 from planted.core import storage
 from planted.core.errors import PlantedError, reading
+from planted.core.folder import settle
 from planted.core.result import Result
 
 
@@ -22,6 +23,8 @@ def load(folder: str | PathLike[str], **unsaved: Any) -> Any:
     **unsaved
         What a result needs but no file can hold, such as a flow's ``log_likelihood``.
     """
+    with reading(folder, "a saved result"):
+        settle(Path(folder))
     kind, values = storage.read(Path(folder))
     with reading(folder, "a saved result"):
         public = re.fullmatch(r"([a-z]+\.)?[A-Z][A-Za-z]*", kind)

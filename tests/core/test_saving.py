@@ -1,6 +1,7 @@
+import itertools
 import json
+import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -82,20 +83,45 @@ def test_only_our_own_untouched_files_are_replaced(result, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("failing_move", [0, 3, 7])
-def test_an_interrupt_leaves_the_earlier_result_whole(result, tmp_path, monkeypatch, failing_move):
-    before = contents(result.save(tmp_path))
-    rename, moves = Path.rename, iter(range(100))
+class Killed(BaseException):
+    pass
 
-    def interrupted(path, target):
-        if next(moves) == failing_move:
-            raise KeyboardInterrupt
-        return rename(path, target)
 
-    monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        Example(table=result.table[:2], summary={}, grid=np.eye(3)).save(tmp_path)
-    assert contents(tmp_path) == before
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, Killed])
+@pytest.mark.parametrize("failing_step", range(7))
+def test_a_stop_leaves_the_old_result_or_the_new(result, tmp_path, monkeypatch, stop, failing_step):
+    monkeypatch.setattr(Example, "sections", lambda _: [])
+    result.save(tmp_path)
+    newer, steps = Example(table=result.table[:2], summary={}, grid=np.eye(3)), itertools.count()
+
+    def failing(action):
+        def step(*arguments, **options):
+            number = next(steps)  # After a kill nothing more happens, not even clearing up.
+            if number == failing_step or (number > failing_step and stop is Killed):
+                raise stop
+            return action(*arguments, **options)
+
+        return step
+
+    with monkeypatch.context() as patch, pytest.raises(stop):
+        for name in "rename", "replace", "rmdir":
+            patch.setattr(os, name, failing(getattr(os, name)))
+        newer.save(tmp_path)
+    if stop is KeyboardInterrupt:
+        assert len(contents(tmp_path)) == 5
+    loaded = planted.load(tmp_path)
+    assert (len(loaded.table), len(loaded.grid)) == ((2, 3) if failing_step else (9, 2))
+    assert len(contents(newer.save(tmp_path))) == 5
+
+
+@pytest.mark.parametrize("output", ["file/below", "x" * 300, "link"])
+def test_an_unusable_folder_is_one_line_before_any_work(command, tmp_path, output):
+    (tmp_path / "file").touch()
+    (tmp_path / "link").symlink_to(tmp_path / "nowhere")
+    for inputs in ["absent.csv"], ["a.csv", "b.csv"]:
+        code, _, errors = command("regress", *inputs, "-o", tmp_path / output)
+        assert (code, errors.count("\n")) == (2, 1)
+        assert "cannot write there" in errors
 
 
 def test_a_full_disk_leaves_nothing(result, tmp_path, monkeypatch):

@@ -162,9 +162,20 @@ def test_an_edit_is_refused_but_a_comment_is_not(tmp_path, old, new):
 
     assert run(SOURCE) == 1
     assert run(SOURCE.replace("calls += 1", "\n        calls += 1  # Count.")) == 0
-    assert run(SOURCE + "cache[9] = 9") == 0
+    assert run(SOURCE + "cache[9] = sum = 9") == 0
     with pytest.raises(PlantedError, match="other settings"):
         run(SOURCE.replace(old, new))
+
+
+def test_a_cache_hides_no_other_edit(tmp_path):
+    def run(source):
+        exec(source.replace("return cache[x]", "return cache[x] * OPTIONS['powers'][0]"), module)
+        sweep(module["work"], {"x": [1]}, folder=tmp_path)
+
+    module = {"__name__": "script"}
+    run(SOURCE)
+    with pytest.raises(PlantedError, match="OPTIONS in remember"):
+        run(SOURCE.replace("7", "8"))
 
 
 def test_a_users_file_is_left_alone(tmp_path):

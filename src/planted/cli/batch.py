@@ -1,19 +1,18 @@
 """Run one command on many files: side by side, past bad ones, and on from where it stopped.
 
-Each file gets a folder of its own, just as if it had been run alone. A stamp in that folder says
-which input and options made it, so that a rerun can skip it.
+Each file gets a folder of its own, just as if it had been run alone. A journal says which
+input and options made it, so that a rerun can skip it.
 """
 
 import collections
 import functools
+import glob
 import inspect
 import json
-import multiprocessing
 import os
 import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,11 +23,16 @@ from planted.cli.shared import Command
 from planted.core import executors, progress, storage, threads
 from planted.core.errors import PlantedError, check_count
 from planted.core.folder import MANIFEST, protecting
+from planted.core.journal import resumed
 from planted.core.version import __version__
+from planted.files.names import matches
 
 Together = Callable[[list[Path], dict[str, Any]], bool]
 
-_STAMP = ".planted-input.json"
+_JOURNAL = ".planted-files.jsonl"
+_KILLED = Outcome(
+    False, ["Its process was killed, perhaps for memory. Rerun with fewer --workers."]
+)
 _FLAGS = {
     "workers": Annotated[
         int | None, Parameter(help="With several files, how many at a time. By default one a core.")
@@ -53,6 +57,7 @@ def many_inputs(command: Command, together: Together | None = None) -> Command:
         check_count("workers", workers)
         if not inputs and first.default is first.empty:
             raise PlantedError(f"Name the {first.name} to work on. --help says what it may be.")
+        inputs = tuple(path for name in inputs for path in _expanded(name, together, options))
         if len(inputs) > 1 and together and together(list(inputs), options):
             command(list(inputs), **options)
         elif len(inputs) > 1 or (inputs and scheduler):
@@ -68,6 +73,15 @@ def many_inputs(command: Command, together: Together | None = None) -> Command:
     wider.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wider.__annotations__ = {item.name: item.annotation for item in parameters}
     return wider
+
+
+def _expanded(name: Any, together: Together | None, options: dict[str, Any]) -> list[Any]:
+    """The files of a pattern that the shell has left as it is, unless they make one input."""
+    if glob.escape(str(name)) == str(name) or os.path.lexists(name):
+        return [name]
+    found = matches(Path(name))
+    whole = not found or (len(found) > 1 and together and together(found, options))
+    return [name] if whole else list(map(type(name), found))
 
 
 def _run_all(
@@ -86,30 +100,52 @@ def _run_all(
         check_index(output, overwrite)
     folders = [output / name for name in _folder_names(paths)]
     stamps = [_stamp(command, path, options) for path in paths]
-    outcomes = {k: done for k in range(len(paths)) if (done := _finished(folders[k], stamps[k]))}
-    waiting = [k for k in range(len(paths)) if k not in outcomes]
-    if outcomes:
-        progress.say(f"{len(outcomes):,} of {len(paths):,} files were done before.")
 
-    def calls() -> Iterator[tuple[int, Any]]:
+    def calls(waiting: list[int]) -> Iterator[tuple[int, Any]]:
         for k in waiting:
             given = options | {"output": folders[k], "overwrite": overwrite}
             if scheduler:  # Its workers have working folders of their own.
                 given = {name: _absolute(value) for name, value in given.items()}
-            source = _absolute(paths[k]) if scheduler else paths[k]
-            yield k, functools.partial(_attempt, command, source, given, stamps[k])
+            yield (
+                k,
+                functools.partial(
+                    _attempt, command, _absolute(paths[k]) if scheduler else paths[k], given
+                ),
+            )
 
-    with progress.stage("Files", len(waiting)) as advance:
+    def keep(k: int, outcome: Outcome) -> None:
+        outcomes[k] = outcome
+        if outcome.done:
+            made = {"stamp": stamps[k], "files": _listed(folders[k]), "outcome": outcome}
+            journal.add(folders[k].name, json.dumps(made))
+        progress.say(f"{paths[k]}: {'' if outcome.done else 'FAILED. '}{outcome.lines[0]}")
+        advance()
 
-        def keep(k: int, outcome: Outcome) -> None:
-            outcomes[k] = outcome
-            progress.say(f"{paths[k]}: {'' if outcome.done else 'FAILED. '}{outcome.lines[0]}")
-            advance()
-
-        with _executor(scheduler, workers, len(waiting)) as executor, suppress(BrokenExecutor):
-            executors.run_on(executor, calls(), keep)
-    lost = Outcome(False, ["A process was killed, perhaps for memory. Rerun with fewer --workers."])
-    rows = [(paths[k], folders[k], outcomes.get(k, lost)) for k in range(len(paths))]
+    with resumed(output / _JOURNAL, {}) as journal:
+        outcomes = {
+            k: Outcome(*made["outcome"])
+            for k, folder in enumerate(folders)
+            if (made := journal.finished.get(folder.name))
+            and (made["stamp"], made["files"]) == (stamps[k], _listed(folder))
+        }
+        waiting = [k for k in range(len(paths)) if k not in outcomes]
+        if outcomes:
+            progress.say(f"{len(outcomes):,} of {len(paths):,} files were done before.")
+        with progress.stage("Files", len(waiting)) as advance:
+            if scheduler and waiting:
+                with executors.dask_client(scheduler) as client:
+                    lost: list[int] = []
+                    executors.run_on(client, calls(waiting), keep, lost.append)
+                    for k in lost if len(lost) > 1 else ():  # Dask blames all that a worker held.
+                        executors.run_on(client, calls([k]), keep, lambda _: None)
+            elif waiting:
+                cores = threads.thread_count()
+                workers = min(workers or cores, len(waiting))
+                share = {"PLANTED_THREADS": str(max(cores // workers, 1))}
+                executors.run_in_processes(
+                    workers, calls(waiting), keep, lambda k: keep(k, _KILLED), share
+                )
+    rows = [(paths[k], folders[k], outcomes.get(k, _KILLED)) for k in range(len(paths))]
     with protecting(*paths):
         page = write_index(output, command.__name__.replace("_", "-"), rows, overwrite)
     progress.say(f"Index: {page}")
@@ -148,7 +184,7 @@ def _stamp(command: Command, path: Path, options: dict[str, Any]) -> Any:
     """What a result depends on. A file counts as unchanged if its size and time are."""
     named = [_absolute(value) for value in options.values()]
     files = [Path(name) for name in named if isinstance(name, str | Path)]
-    files += sorted(path.glob("*") if path.is_dir() else path.parent.glob(path.name))
+    files += sorted(path.rglob("*")) if path.is_dir() else [] if path.exists() else matches(path)
     states = [
         (file.resolve(), file.stat().st_size, file.stat().st_mtime_ns)
         for file in [path, *files]
@@ -157,45 +193,21 @@ def _stamp(command: Command, path: Path, options: dict[str, Any]) -> Any:
     return storage.plain([__version__, command.__name__, options, states])
 
 
-def _finished(folder: Path, stamp: Any) -> Outcome | None:
-    """The earlier outcome, if the folder still holds what the same input and options gave."""
+def _listed(folder: Path) -> Any:
+    """The names and checksums of the result in a folder, unless a file of it is gone."""
     with suppress(OSError, ValueError):
-        made_from, files, *outcome = json.loads((folder / _STAMP).read_bytes())
-        same = made_from == stamp and files == json.loads((folder / MANIFEST).read_bytes())
-        if same and all((folder / name).exists() for name in files):
-            return Outcome(*outcome)
+        files = json.loads((folder / MANIFEST).read_bytes())
+        return files if all((folder / name).exists() for name in files) else None
     return None
 
 
-def _attempt(command: Command, path: Path, options: dict[str, Any], stamp: Any) -> Outcome:
+def _attempt(command: Command, path: Path, options: dict[str, Any]) -> Outcome:
     """Run one file, wherever this is called. Nothing that goes wrong stops the others."""
-    folder = options["output"]
     try:
         with progress.collected() as lines:
             command(path, **options)
-        summary = storage.read_summary(folder)
-        outcome = Outcome(True, lines[:-1], summary)  # The last line is the report's path.
-        files = json.loads((folder / MANIFEST).read_bytes())
-        (folder / _STAMP).write_text(json.dumps([stamp, files, *outcome]), encoding="utf-8")
+        summary = storage.read_summary(options["output"])
+        return Outcome(True, lines[:-1], summary)  # The last line is the report's path.
     except Exception as error:
         cause = str(error) if isinstance(error, PlantedError) else repr(error)
         return Outcome(False, [" ".join(cause.removeprefix(f"{path}: ").split())])
-    return outcome
-
-
-@contextmanager
-def _executor(scheduler: str | None, workers: int | None, files: int) -> Iterator[Any]:
-    if scheduler and files:
-        with executors.dask_client(scheduler) as client:
-            yield client
-        return
-    cores = threads.thread_count()
-    workers = max(min(workers or cores, files), 1)
-    share = {"PLANTED_THREADS": str(max(cores // workers, 1))}
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, _set_environment, (share,)) as pool:
-        yield pool
-
-
-def _set_environment(variables: dict[str, str]) -> None:
-    os.environ.update(variables)

@@ -1,9 +1,14 @@
 """Hand calls to other processes or machines, and keep each answer as it comes."""
 
 import itertools
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing import connection
 from typing import Any, TypeVar
 
 from planted.core.errors import PlantedError, import_extra
@@ -30,8 +35,12 @@ def run_on(
     executor: Any,
     calls: Iterator[tuple[int, Callable[[], Output]]],
     keep: Callable[[int, Output], None],
+    lose: Callable[[int], None] | None = None,
 ) -> None:
-    """Keep each call as it finishes. After a failure, keep what has finished and drop the rest."""
+    """Keep each call as it finishes. After a failure, keep what has finished and drop the rest.
+
+    With `lose`, a failure is reported to that, and the rest go on.
+    """
     executor = _as_executor(executor)
     running: dict[Future[Output], int] = {}
     try:
@@ -41,11 +50,69 @@ def run_on(
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                keep(running.pop(future), future.result())
+                if lose and (future.cancelled() or future.exception()):
+                    lose(running.pop(future))
+                else:
+                    keep(running.pop(future), future.result())
     finally:
         for future, index in running.items():
             if not future.cancel() and future.done() and future.exception() is None:
                 keep(index, future.result())
+
+
+def run_in_processes(
+    workers: int,
+    calls: Iterator[tuple[int, Callable[[], Output]]],
+    keep: Callable[[int, Output], None],
+    lose: Callable[[int], None],
+    environment: dict[str, str],
+) -> None:
+    """The same on processes that end with this one. `ProcessPoolExecutor` breaks if one dies."""
+    context, started, busy = multiprocessing.get_context("spawn"), [], dict[Any, int]()
+
+    def hand_out(pipe: Any = None) -> None:
+        for index, call in itertools.islice(calls, 1):
+            if pipe is None:
+                pipe, far = context.Pipe()
+                with far:
+                    process = context.Process(target=_serve, args=(far, environment))
+                    process.start()
+                started.append(process)
+            busy[pipe] = index
+            with suppress(OSError):  # If it has died, that shows below.
+                pipe.send(call)
+
+    try:
+        for _ in range(workers):
+            hand_out()
+        while busy:
+            pipe: Any = connection.wait(list(busy))[0]
+            index = busy.pop(pipe)
+            try:
+                answer = pipe.recv()
+            except (EOFError, OSError):
+                lose(index)
+                hand_out()
+            else:
+                keep(index, answer)
+                hand_out(pipe)
+    finally:
+        for process in started:
+            process.kill()
+            process.join()
+
+
+def _serve(pipe: Any, environment: dict[str, str]) -> None:
+    def end_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    os.environ.update(environment)
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            pipe.send(pipe.recv()())
 
 
 @contextmanager

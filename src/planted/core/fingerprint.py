@@ -1,14 +1,11 @@
 """Tell whether a function is still the one that made some saved numbers.
 
-A name is not enough: two lambdas share one, and an edit or a changed constant keeps it. So we note
-the compiled code, which comments do not change, the arguments bound to it, and the constants,
-arrays and same-module functions that it reads. Lists and dicts of constants count too, unless the
-function changes one: they then hold state, such as a cache, that says nothing about the result.
+A name is not enough: two lambdas share one, and an edit or a changed constant keeps it. So joblib
+hashes its code, the arguments bound to it, and the values and same-module functions that it reads.
 """
 
 import dis
 import inspect
-import itertools
 import numbers
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,8 +19,7 @@ import pandas as pd
 from planted.core.errors import PlantedError
 from planted.core.version import __version__
 
-_CONSTANT = (numbers.Number, str, bytes, range, PurePath, type(None), np.ndarray, pd.DataFrame)
-_CHANGING = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
+_PLAIN = (numbers.Number, str, bytes, range, PurePath, type(None), np.ndarray, pd.DataFrame)
 
 
 def describe_function(function: Callable[..., Any]) -> dict[str, str]:
@@ -49,6 +45,7 @@ def digest(value: Any) -> str:
 
 
 def _parts(function: Any, label: str, seen: set[Any]) -> Iterator[tuple[str, str]]:
+    function = function if inspect.ismethod(function) else inspect.unwrap(function)
     if isinstance(function, partial):
         yield from _parts(function.func, label, seen)
         for name, value in [*enumerate(function.args), *function.keywords.items()]:
@@ -56,65 +53,42 @@ def _parts(function: Any, label: str, seen: set[Any]) -> Iterator[tuple[str, str
     elif inspect.ismethod(function):
         yield from _parts(function.__func__, label, seen)
         yield f"{label} object", digest(function.__self__)
-    elif hasattr(function, "__wrapped__"):
-        yield from _parts(function.__wrapped__, label, seen)
     elif not isinstance(function, FunctionType):
         yield label, digest(function)
     elif function not in seen:
         seen.add(function)
-        code = list(_instructions(function.__code__))
-        yield label, digest([function.__name__, repr(code)])
+        blocks = list(_blocks(function.__code__))
+        yield label, digest(repr([_without_lines(block) for block in blocks]))
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        yield f"{label} defaults", digest([value for value in defaults if _is_constant(value)])
-        yield from _values_read(function, code, label, seen)
+        yield f"{label} defaults", digest(list(filter(_is_plain, defaults)))
+        steps = (step for block in blocks for step in dis.get_instructions(block))
+        named = {s.argval for s in steps if s.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
+        captured = dict(inspect.getclosurevars(function).nonlocals)
+        for name, value in sorted(({n: function.__globals__[n] for n in named} | captured).items()):
+            own = callable(value) and (
+                name in captured or getattr(value, "__module__", 0) == function.__module__
+            )
+            if _is_plain(value):
+                yield f"{name} in {label}", digest(value)
+            elif isinstance(value, partial) or (own and inspect.isfunction(inspect.unwrap(value))):
+                yield from _parts(value, f"{name} in {label}", seen)
 
 
-def _values_read(
-    function: FunctionType, code: list[tuple[str, Any]], label: str, seen: set[Any]
-) -> Iterator[tuple[str, str]]:
-    read = {name for action, name in code if action == "LOAD_GLOBAL"}
-    assigned = {name for action, name in code if action in ("STORE_GLOBAL", "STORE_DEREF")}
-    captured = inspect.getclosurevars(function).nonlocals
-    values = {name: function.__globals__[name] for name in read & function.__globals__.keys()}
-    values |= captured
-    containers = {name for name, value in values.items() if isinstance(value, list | dict)}
-    stateful = containers & set(_changed_names(function.__code__))
-    for name, value in sorted(values.items()):
-        own = callable(value) and getattr(value, "__module__", None) == function.__module__
-        if name in assigned:
-            continue
-        if _is_constant(value) and not (stateful and name in containers):
-            yield f"{name} in {label}", digest(value)
-        elif isinstance(value, partial) or (
-            inspect.isfunction(inspect.unwrap(value)) if own or name in captured else False
-        ):
-            yield from _parts(value, f"{name} in {label}", seen)
-
-
-def _is_constant(value: Any) -> bool:
+def _is_plain(value: Any) -> bool:
     if isinstance(value, tuple | list | dict):
-        return all(map(_is_constant, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, _CONSTANT)
+        return all(map(_is_plain, list(value.values() if isinstance(value, dict) else value)))
+    return isinstance(value, _PLAIN)
 
 
-def _changed_names(code: CodeType) -> Iterator[str]:
-    """The outside names in ``name[key] = value``, ``name.append(value)`` and the like."""
-    steps = list(dis.get_instructions(code))
-    places = [(step.positions or ())[::2] for step in steps]  # Each one's first line and column.
-    changes = [step.opname.endswith("E_SUBSCR") or str(step.argval) in _CHANGING for step in steps]
-    changed = set(itertools.compress(places, changes))
-    for step, place in zip(steps, places, strict=True):
-        if isinstance(step.argval, CodeType):
-            yield from _changed_names(step.argval)
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and place in changed:
-            yield step.argval
+def _blocks(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _blocks(inner)
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
-    for instruction in dis.get_instructions(code):
-        value = instruction.argval
-        if isinstance(value, CodeType):
-            yield from _instructions(value)
-        elif instruction.opname != "NOP":
-            constant = sorted(map(repr, value)) if isinstance(value, frozenset) else value
-            yield instruction.opname, constant
+def _without_lines(code: CodeType) -> tuple[Any, ...]:
+    """What a block does, but not where it stands, so that a new comment is no change."""
+    constants = [item for item in code.co_consts if not isinstance(item, CodeType)]
+    ordered = [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in constants]
+    return code.co_name, code.co_code, ordered, code.co_names, code.co_varnames, code.co_freevars

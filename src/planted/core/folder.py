@@ -1,11 +1,13 @@
 """Fill an output folder all at once or not at all, without harming what a user keeps there.
 
-Files are written to a hidden folder and then renamed into place. A list of checksums tells
-the next run which files are ours and untouched; only those are replaced unasked.
+Files are written to a hidden folder. One rename marks them complete, and they are then moved into
+place; if a kill interrupts that, the next save or load finishes it. A list of checksums tells which
+files are ours and untouched; only those are replaced unasked.
 """
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,9 +15,10 @@ from contextvars import ContextVar
 from os import PathLike
 from pathlib import Path
 
-from planted.core.errors import PlantedError
+from planted.core.errors import PlantedError, unwritable
 
 MANIFEST = ".planted.json"
+_COMPLETE = ".planted-complete"
 RESULT_FILES = ("table.csv", "summary.json", "report.html")
 
 _protected: ContextVar[frozenset[Path]] = ContextVar("protected", default=frozenset())
@@ -39,20 +42,23 @@ def writing(folder: str | PathLike[str], *, overwrite: bool = False) -> Iterator
     created = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        abandoned = [path for path in folder.glob(".planted-*") if path.is_dir()]
         with tempfile.TemporaryDirectory(prefix=".planted-", dir=folder) as scratch:
-            new, old = Path(scratch, "new"), Path(scratch, "old")
+            new = Path(scratch, "new")
             new.mkdir()
-            old.mkdir()
             yield new
             checksums = {path.name: _checksum(path) for path in sorted(new.iterdir())}
-            ours = check_folder(folder, checksums, overwrite=overwrite)
+            check_folder(folder, checksums, overwrite=overwrite)
             (new / MANIFEST).write_text(json.dumps(checksums, indent=1))
-            _swap(folder, new, old, ours | {*checksums, MANIFEST})
+            for path in filter(Path.exists, abandoned):
+                path.rename(Path(scratch, path.name))
+            try:
+                new.rename(folder / _COMPLETE)
+                settle(folder)
+            finally:
+                settle(folder)  # Ctrl-C must not stop it halfway.
     except OSError as error:
-        raise PlantedError(
-            f"{folder}: cannot write there ({error.strerror or error}). "
-            "Make room or choose another folder."
-        ) from error
+        raise unwritable(folder, error) from error
     finally:
         if created:
             with suppress(OSError):  # Succeeds only if nothing was written.
@@ -61,13 +67,19 @@ def writing(folder: str | PathLike[str], *, overwrite: bool = False) -> Iterator
 
 def check_folder(
     folder: Path, names: Iterable[str] = RESULT_FILES, *, overwrite: bool = False
-) -> set[str]:
-    """Refuse to write `names` over a user's files. Return the names of our own earlier files."""
-    if folder.exists() and not folder.is_dir():
-        raise PlantedError(
-            f"{folder}: is a file, not a folder. Choose another name for the output."
-        )
-    ours = _own_files(folder)
+) -> None:
+    """Refuse to write `names` over a user's files, or to a folder that takes none."""
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise PlantedError(
+                f"{folder}: is a file, not a folder. Choose another name for the output."
+            )
+        nearest = next(filter(os.path.lexists, [folder, *folder.parents]))
+        tempfile.TemporaryFile(dir=nearest).close()
+        settle(folder)
+        ours = _own_files(folder)
+    except OSError as error:
+        raise unwritable(folder, error) from error
     for name in {*names, *ours}:
         if (folder / name).resolve() in _protected.get():
             raise PlantedError(
@@ -80,7 +92,6 @@ def check_folder(
                 f"{folder / name}: exists, and planted did not write it or it was edited since. "
                 "Choose another folder, or pass --overwrite (overwrite=True)."
             )
-    return ours
 
 
 def _own_files(folder: Path) -> set[str]:
@@ -98,17 +109,15 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _swap(folder: Path, new: Path, old: Path, replaced: set[str]) -> None:
-    """Move the old files out and the new ones in; on any failure, move them all back."""
-    moves = [(folder / name, old / name) for name in replaced if (folder / name).exists()]
-    moves += [(path, folder / path.name) for path in new.iterdir()]
-    begun = []
-    try:
-        for source, target in moves:
-            begun.append((source, target))
-            source.rename(target)
-    except BaseException:
-        for source, target in reversed(begun):
-            if not source.exists():
-                target.rename(source)
-        raise
+def settle(folder: Path) -> None:
+    """Move a complete result into place, if one is waiting. Any step may be done again."""
+    complete = folder / _COMPLETE
+    if complete.is_symlink() or not complete.is_dir():
+        return
+    if (complete / MANIFEST).exists():
+        names = json.loads((complete / MANIFEST).read_bytes())
+        for name in _own_files(folder).difference(names):
+            (folder / name).unlink()
+        for path in sorted(complete.iterdir(), key=lambda path: path.name == MANIFEST):
+            path.replace(folder / path.name)
+    complete.rmdir()

@@ -1,4 +1,4 @@
-"""A sweep's finished calls, kept so that a run that is killed loses only those under way.
+"""The finished calls of a sweep or a run over many files. A kill loses only those under way.
 
 The file has one line of JSON for the settings, then one for each call. Lines are only ever
 appended, so the worst that a kill leaves is half a line, which the next run ignores.
@@ -6,102 +6,74 @@ appended, so the worst that a kill leaves is half a line, which the next run ign
 
 import json
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
-from planted.core.errors import PlantedError
-from planted.core.fingerprint import describe_function, digest
+from planted.core.errors import PlantedError, unwritable
 
-FILE = "sweep.jsonl"
+STATE = "state"
+"""The row that lists the settings which the calls themselves change, and so are not compared."""
 _FORMAT = "planted sweep 1"
 
 
 class Journal:
-    """The outputs of each finished call, by its row; after `resume`, also on disk."""
+    """The outputs of each finished call, by its row."""
 
-    def __init__(self) -> None:
-        self.finished: dict[int, dict[str, Any]] = {}
-        self._file: IO[bytes] | None = None
-        self._heading = b""
-        self._lock = threading.Lock()
+    def __init__(self, file: IO[bytes] | None = None) -> None:
+        self.finished: dict[int | str, dict[str, Any]] = {}
+        self._file, self._heading, self._lock = file, b"", threading.Lock()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._file is not None:
-            with suppress(OSError):  # Every line was flushed, or its failure already raised.
-                self._file.close()
-
-    def resume(
-        self,
-        folder: Path,
-        function: Callable[..., Any],
-        grid: dict[str, list[Any]],
-        repeats: int,
-        entropy: list[int],
-    ) -> None:
-        """Take up the calls in `folder`, if the same sweep made them, and add to them."""
-        settings = describe_function(function) | {
-            "over": list(grid),
-            **{f"over[{name!r}]": digest(values) for name, values in grid.items()},
-            "repeats": int(repeats),
-            "rng": entropy,
-        }
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._file = (folder / FILE).open("a+b")
-            self._file.seek(0)
-            lines = self._file.readlines()
-        except OSError as error:
-            raise _unwritable(folder, error) from error
-        if not lines:
-            # Written with the first call, so that a sweep that fails at once binds no folder.
-            self._heading = json.dumps({"format": _FORMAT, "settings": settings}).encode() + b"\n"
-            return
-        # There is a second heading if two runs began in this folder at once.
-        for line in [lines[0], *(line for line in lines[1:] if line.startswith(b'{"format"'))]:
-            _check_settings(folder, line, settings)
-        self._heading = b"" if lines[-1].endswith(b"\n") else b"\n"
-        for line in lines[1:]:
-            with suppress(ValueError, KeyError, TypeError):
-                entry = json.loads(line)
-                self.finished[entry["row"]] = dict(entry["outputs"])
-
-    def add(self, row: int, outputs: str) -> None:
+    def add(self, row: int | str, outputs: str) -> None:
         """Keep one call's outputs, which are JSON. Any thread may call this."""
         with self._lock:
             self.finished[row] = json.loads(outputs)
-            if self._file is None:
-                return
-            line = f'{{"row": {row}, "outputs": {outputs}}}\n'.encode()
-            try:
-                self._file.write(self._heading + line)
-                self._file.flush()
-            except OSError as error:
-                raise _unwritable(Path(self._file.name).parent, error) from error
-            self._heading = b""
+            if self._file is not None:
+                line = f'{{"row": {json.dumps(row)}, "outputs": {outputs}}}\n'.encode()
+                try:
+                    self._file.write(self._heading + line)
+                    self._file.flush()
+                except OSError as error:
+                    raise unwritable(Path(self._file.name).parent, error) from error
+                self._heading = b""
 
 
-def _check_settings(folder: Path, line: bytes, settings: dict[str, Any]) -> None:
-    before = None
-    with suppress(ValueError, KeyError, TypeError):
-        heading = json.loads(line)
-        before = dict(heading["settings"]) if heading["format"] == _FORMAT else None
-    if before is None:
-        raise PlantedError(f"{folder / FILE}: is not a sweep's record. Choose another folder.")
-    changed = [name for name in before | settings if before.get(name) != settings.get(name)]
-    if changed:
-        raise PlantedError(
-            f"{folder}: holds a sweep made with other settings ({', '.join(changed)}). "
-            "Restore them, or choose another folder."
-        )
-
-
-def _unwritable(folder: Path, error: OSError) -> PlantedError:
-    return PlantedError(
-        f"{folder}: cannot write there ({error.strerror or error}). "
-        "Make room or choose another folder."
-    )
+@contextmanager
+def resumed(path: Path | None, settings: dict[str, Any]) -> Iterator[Journal]:
+    """Take up the calls in the file, if the same settings made them, and add to them."""
+    if path is None:
+        yield Journal()
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a+b")
+    except OSError as error:
+        raise unwritable(path.parent, error) from error
+    try:
+        journal, headings = Journal(file), []
+        file.seek(0)
+        for line in (lines := file.readlines()):
+            with suppress(ValueError, KeyError, TypeError):
+                if "row" in (entry := json.loads(line)):
+                    journal.finished[entry["row"]] = dict(entry["outputs"])
+                elif entry["format"] == _FORMAT:  # There are two if two runs began at once.
+                    headings.append(dict(entry["settings"]))
+        if lines and not headings:
+            raise PlantedError(f"{path}: is not a sweep's record. Choose another folder.")
+        for before in headings:
+            names = (
+                name for name in before | settings if name not in journal.finished.get(STATE, ())
+            )
+            if changed := [name for name in names if before.get(name) != settings.get(name)]:
+                raise PlantedError(
+                    f"{path.parent}: holds a sweep made with other settings "
+                    f"({', '.join(changed)}). Restore them, or choose another folder."
+                )
+        # The heading goes with the first call, so that a sweep that fails at once binds no folder.
+        heading = json.dumps({"format": _FORMAT, "settings": settings}).encode() + b"\n"
+        journal._heading = b"\n" * (not lines[-1].endswith(b"\n")) if lines else heading
+        yield journal
+    finally:
+        with suppress(OSError):  # Every line was flushed, or its failure already raised.
+            file.close()

@@ -10,7 +10,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -21,7 +21,8 @@ import pandas as pd
 
 from planted.core import executors, progress, threads
 from planted.core.errors import PlantedError, check_count
-from planted.core.journal import Journal
+from planted.core.fingerprint import describe_function, digest
+from planted.core.journal import STATE, Journal, resumed
 from planted.core.randomness import Seed, generator
 from planted.core.result import Result
 
@@ -88,14 +89,21 @@ def sweep(
         return partial(_evaluate, function, points[place[0]], seed, place)
 
     with ExitStack() as stack:
-        journal = stack.enter_context(Journal())
+        settings: dict[str, Any] = {}
         if folder is not None:
-            journal.resume(Path(folder), function, grid, repeats, entropy)
+            settings = describe_function(function) | {"over": list(grid), "rng": entropy}
+            settings |= {f"over[{name!r}]": digest(values) for name, values in grid.items()}
+            settings["repeats"] = int(repeats)
+        path = None if folder is None else Path(folder, "sweep.jsonl")
+        journal = stack.enter_context(resumed(path, settings))
+        stack.callback(_note_state, journal, function, settings)
         missing = [index for index in range(count) if index not in journal.finished]
         advance = stack.enter_context(progress.stage("Sweeping", len(missing)))
 
         def keep(index: int, outputs: str) -> None:
             journal.add(index, outputs)
+            if index == missing[0]:  # A kill may leave no later chance.
+                _note_state(journal, function, settings)
             advance()
 
         if scheduler is not None and missing:
@@ -106,6 +114,20 @@ def sweep(
             executors.run_on(executor, ((index, call(index)) for index in missing), keep)
     rows = (points[i // repeats] | {"repeat": i % repeats} for i in range(count))
     return pd.DataFrame([row | journal.finished[i] | row for i, row in enumerate(rows)])
+
+
+def _note_state(journal: Journal, function: Callable[..., Any], settings: dict[str, Any]) -> None:
+    """Record the outside values that the calls have changed: caches and counters, not settings."""
+    if settings and journal.finished:
+        with suppress(PlantedError):  # Another call is changing one now.
+            now, known = describe_function(function), journal.finished.get(STATE, {})
+            changed = {
+                name: True
+                for name in settings
+                if " in function" in name and now.get(name) != settings[name]
+            }
+            if changed.keys() - known.keys():
+                journal.add(STATE, json.dumps(known | changed))
 
 
 def _checked_grid(function: Any, over: Any, repeats: int) -> dict[str, list[Any]]:

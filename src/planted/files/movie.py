@@ -16,7 +16,8 @@ from planted.files import frames as lazy
 from planted.files.colour import to_grey
 from planted.files.formats import is_zarr, open_file
 from planted.files.frames import LazyFrames
-from planted.files.sequence import matches, open_listed, open_sequence
+from planted.files.names import matches
+from planted.files.sequence import open_listed, open_sequence
 from planted.files.stack import Choices, Stack, check_choice
 
 _CHOICES = {

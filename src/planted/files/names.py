@@ -4,6 +4,7 @@ Microscopes write channels, planes and positions into the names (``cell_t03_c2.t
 that varies is time, or goes with time, or else is an axis: reading across one would interleave.
 """
 
+import glob
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -60,6 +61,13 @@ def places(paths: list[Path]) -> list[Place]:
             p, z, c, t = (tuple(values[row] for k, values in axes if k == kind) for kind in "PZCT")
             found[index] = Place(p, z, (name, *c), (*t, natural(paths[index])))
     return [found[index] for index in range(len(paths))]
+
+
+def matches(pattern: Path) -> list[Path]:
+    """The paths that a pattern such as ``day1/*.tif`` matches, in natural order."""
+    root = pattern.parent if pattern.parent.is_dir() else Path()  # Its brackets are no pattern.
+    rest = pattern.name if pattern.parent.is_dir() else str(pattern)
+    return sorted((root / name for name in glob.glob(rest, root_dir=root)), key=natural)  # noqa: PTH207
 
 
 def natural(path: Path) -> tuple[object, ...]:

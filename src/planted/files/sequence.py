@@ -1,6 +1,5 @@
 """A folder, pattern or list of pictures as one stack."""
 
-import glob
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -19,13 +18,6 @@ from planted.files.formats import FRAME_FILES, open_file
 from planted.files.stack import Choices, Stack, choose
 
 _SIDE_FILES = {".txt", ".xml", ".json", ".csv", ".log", ".ini", ".db", ".ome"}
-
-
-def matches(pattern: Path) -> list[Path]:
-    """The paths that a pattern such as ``day1/*.tif`` matches, in natural order."""
-    root = pattern.parent if pattern.parent.is_dir() else Path()  # Its brackets are no pattern.
-    rest = pattern.name if pattern.parent.is_dir() else str(pattern)
-    return sorted((root / name for name in glob.glob(rest, root_dir=root)), key=names.natural)  # noqa: PTH207
 
 
 def open_sequence(candidates: Iterable[Path], choices: Choices) -> Stack:
