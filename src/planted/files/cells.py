@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
@@ -102,7 +103,11 @@ def may_be_thousands(cells: Collection[str]) -> bool:
 
 def split_unit(column: pd.Series) -> tuple[pd.Series, str | None]:
     """Take a percent or currency sign off a column whose numbers all carry the same."""
-    given = (cell for cell in column.dropna() if not _MISSING.fullmatch(cell))
+    given = (
+        cell
+        for cell in np.asarray(column)
+        if isinstance(cell, str) and not _MISSING.fullmatch(cell)
+    )
     sign = _SIGN.search(next(given, ""))
     if sign and all(sign[0] in cell for cell in given):
         bare = column.str.replace(sign[0], "", regex=False).str.strip()
@@ -113,7 +118,8 @@ def split_unit(column: pd.Series) -> tuple[pd.Series, str | None]:
 
 def all_numbers(column: pd.Series) -> bool:
     """Whether a column of text holds only numbers and gaps."""
-    return all(is_number(cell) or _MISSING.fullmatch(cell) for cell in column.dropna())
+    given = (cell for cell in np.asarray(column) if isinstance(cell, str))
+    return all(is_number(cell) or _MISSING.fullmatch(cell) for cell in given)
 
 
 def as_numbers(column: pd.Series, *, decimal: str | None = None) -> pd.Series:

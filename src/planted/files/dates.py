@@ -14,9 +14,7 @@ from planted.files.cells import locate
 _COMPACT = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _REMEDY = "Write dates as 2024-01-31."
 _CLOCK = re.compile(r"^(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?$", re.I)
-_SHORT_YEAR = (
-    r"^(\d\d?[-/.]\d\d?[-/.]|(?:\d\d?\.?[- ]?)?[A-Za-z]{3,9}\.?[- /']?)(\d\d)((?:[ T,]+\d\d?:.*)?)$"
-)
+_SHORT_YEAR = r"^((?:\d\d?\.?[- ]?)?[A-Za-z]{3,9}\.?[- /']?)(\d\d)((?:[ T,]+\d\d?:.*)?)$"
 
 
 def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Series:
@@ -43,7 +41,12 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
     """
     if column.dtype.kind == "M":
         return column
-    text = column.astype(TEXT).str.strip()
+    text = column.astype(TEXT)
+    if column.dtype.kind == "O" and re.match(r"\d{4}-", str(next(iter(text), ""))):
+        dates = _read(text, "ISO8601")
+        if dates.count() == text.count():  # The usual case, without a look at each cell.
+            return dates
+    text = text.str.strip()
     if column.dtype.kind == "f":
         text = text.str.removesuffix(".0")
     text = text.mask(text == "")
@@ -66,7 +69,9 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
         if day_first is None and parts[1] == ".":
             day_first = True  # No country writes the month first with points.
         orders = [True, False] if day_first is None else [day_first]
-        readings = [_read_in_order(_with_centuries(text), order) for order in orders]
+        fields = text.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(?:[ T,]+(.*))?$")
+        fields[2] = expand_years(fields[2].astype(float)).astype("Int64").astype(TEXT)
+        readings = [_read_in_order(fields, order) for order in orders]
         if day_first is None and len(parts[2]) == 2:
             _refuse_year_first(text, readings)
     else:
@@ -129,9 +134,8 @@ def _read(text: pd.Series, spelling: str) -> pd.Series:
     return dates.dt.tz_localize(None).where(dates.dt.year > 999)
 
 
-def _read_in_order(text: pd.Series, day_first: bool) -> pd.Series:
-    """Read the date strictly in one order, and add any time of day."""
-    parts = text.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?:[ T,]+(.*))?$")
+def _read_in_order(parts: pd.DataFrame, day_first: bool) -> pd.Series:
+    """Read the date's three parts strictly in one order, and add any time of day."""
     day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
     valid = _read(parts[2] + "-" + month + "-" + day, "%Y-%m-%d")
     if parts[3].isna().all():

@@ -18,7 +18,12 @@ def remove_fills(table: pd.DataFrame, *, whole: bool) -> list[str]:
     Among whole numbers, 999 may be a name. There it counts only if `whole` allows, and it recurs.
     """
     notes = []
-    for name in [name for name, dtype in table.dtypes.items() if dtype.kind in "if"]:
+    names = table.columns[[dtype.kind in "if" for dtype in table.dtypes]]
+    if len(names) > 100 and len(table):  # One pass is then quicker than a look at each column.
+        block = table[names].to_numpy(float)
+        ends = np.array([np.fmin.reduce(block), np.fmax.reduce(block)])
+        names = names[(np.abs(ends[..., None] / _CODES - 1) < 1e-8).any(axis=(0, 2))]
+    for name in names:
         values = table[name].to_numpy()
         while len(values) and (code := _fill(values, whole)) is not None:
             notes.append(

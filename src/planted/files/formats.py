@@ -73,17 +73,22 @@ def open_npy(path: Path, choices: Choices) -> Stack:
 
 def open_picture(path: Path, choices: Choices) -> Stack:
     """A picture, or an animation."""
-    import imageio.v3 as imageio
+    import imagecodecs
 
-    with imageio.imopen(path, "r", plugin="pillow") as file:
-        check_shape((), file.properties(index=0).shape)
-        pictures = file.read(index=...)  # type: ignore[arg-type]
-    if pictures.ndim == 4 and len(pictures) == 1 and path.suffix.lower() in (".png", ".jp2"):
-        content = path.read_bytes()
-        if (
-            not content.startswith(b"\x89PNG") or content[24] == 16
-        ):  # Pillow keeps 8 bits of colour.
-            import imagecodecs
+    content = path.read_bytes()
+    plain_png = (
+        content.startswith(b"\x89PNG")
+        and content[24] >= 8
+        and b"acTL" not in content[: content.find(b"IDAT")]
+    )
+    if plain_png:  # Pillow is slower, and keeps only 8 bits of each colour.
+        check_shape((), (int.from_bytes(content[20:24]), int.from_bytes(content[16:20])))
+        pictures = imagecodecs.png_decode(content)[None]
+    else:
+        import imageio.v3 as imageio
 
-            pictures = imagecodecs.imread(content)[None]
+        with imageio.imopen(content, "r", plugin="pillow") as file:
+            check_shape((), file.properties(index=0).shape)
+            deep = path.suffix.lower() == ".jp2"
+            pictures = imagecodecs.imread(content)[None] if deep else file.read(index=...)  # type: ignore[arg-type]
     return Stack("T", pictures.shape[:1], pictures.shape[1:], pictures.dtype, pictures.__getitem__)

@@ -4,6 +4,7 @@ Microscopes write channels, planes and positions into the names (``cell_t03_c2.t
 that varies is time, or goes with time, or else is an axis: reading across one would interleave.
 """
 
+import functools
 import glob
 import re
 from collections import Counter, defaultdict
@@ -45,7 +46,9 @@ def places(paths: list[Path]) -> list[Place]:
     patterns = list(map(pattern, paths))
     if len(set(patterns)) > len(paths) / 2:  # No common pattern.
         return [Place((), (), (), natural(path)) for path in paths]
-    folders = sorted({path.parent for path in paths}, key=natural)
+    folders = {
+        name: k for k, name in enumerate(sorted({path.parent for path in paths}, key=natural))
+    }
     groups = defaultdict(list)
     for index, name in enumerate(patterns):
         groups[name].append(index)
@@ -53,9 +56,7 @@ def places(paths: list[Path]) -> list[Place]:
     for name, members in groups.items():
         fields = _fields([_stem(paths[index]) for index in members])
         several = len(folders) > 1 and len(folders) < len(paths) / 2  # Else a folder for each time.
-        fields.insert(
-            0, ("P" if several else "", [folders.index(paths[i].parent) for i in members])
-        )
+        fields.insert(0, ("P" if several else "", [folders[paths[i].parent] for i in members]))
         axes = _axes(fields)
         for row, index in enumerate(members):
             p, z, c, t = (tuple(values[row] for k, values in axes if k == kind) for kind in "PZCT")
@@ -76,6 +77,7 @@ def natural(path: Path) -> tuple[object, ...]:
     return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces))
 
 
+@functools.lru_cache(maxsize=2**16)
 def _stem(path: Path) -> str:
     """The name, with any date and time of day as one number."""
     stem = re.sub(r"\.(ome|fits?)$", "", path.stem.casefold())

@@ -215,7 +215,7 @@ def _roles(
 
 def _is_mistyped(table: pd.DataFrame, texts: set[str]) -> bool:
     """Whether a column of text is mostly numbers, and so may be the values with a slip in them."""
-    words = (table[name] for name in texts if table[name].dtype.kind == "O")
+    words = (table[name].head(1000) for name in texts if table[name].dtype.kind == "O")
     return any(column.str.fullmatch(r"[-+\d.,eE]+").mean() > 0.5 for column in words)
 
 

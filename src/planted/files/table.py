@@ -180,7 +180,14 @@ def _assemble(
         )
     table = _parse(body, layout, kept, decimal, all_text=doubtful)
     words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
-    if words and (b" " in body.content or (layout.separator != "\t" and b"\t" in body.content)):
+    padding = (
+        f" {layout.separator}".encode(),
+        b" \n",
+        b' "',
+        b'" ',
+        *[b"\t"] * (layout.separator != "\t"),
+    )
+    if words and (not body.content.isascii() or any(mark in body.content for mark in padding)):
         for i in words:
             table[i] = table[i].str.strip()
     table.columns = pd.Index(names)
@@ -245,6 +252,14 @@ def _parse(
     if separator == ALIGNED:
         content = re.sub(rb"[ \t]{2,}", b"\t", b"\n".join(map(bytes.strip, io.BytesIO(content))))
         separator = "\t"
+    # Naming the columns that are plainly text spares their conversion.
+    first = layout.sample[0][:60] if layout.sample else []
+    words = [i for i, cell in enumerate(first) if re.search("^[A-Za-z]|\\d[-/:]\\d", cell)]
+    words = [
+        i
+        for i in words
+        if first[i] not in cells.ABSENT and not re.match("(?i)true|false|inf|nan", first[i])
+    ]
     options: dict[str, Any] = {
         "sep": r"\s+" if separator == SPACES else separator,
         "header": None,
@@ -252,7 +267,7 @@ def _parse(
         "skipinitialspace": True,
         "keep_default_na": False,
         "na_values": {i: cells.ABSENT for i in columns if i not in kept} if kept else cells.ABSENT,
-        "dtype": TEXT if all_text else dict.fromkeys(kept, TEXT) or None,
+        "dtype": TEXT if all_text else dict.fromkeys([*kept, *words], TEXT) or None,
     }
 
     def read(**changes: Any) -> pd.DataFrame:
@@ -271,7 +286,7 @@ def _parse(
     if not regular:
         table = read(names=columns, usecols=columns)
     # pandas types each chunk of a long file by itself.
-    words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
+    words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O" and i not in words]
     if mixed := [i for i in words if pd.api.types.infer_dtype(table[i]) != "string"]:
         table[mixed] = read(names=columns, usecols=columns, dtype=TEXT)[mixed]
     for i in words:

@@ -92,7 +92,7 @@ def _open(file: Any, choices: Choices) -> Stack:
     if claimed > count:
         raise truncated(f"{count:,} of its {claimed:,} images are there")
     check_shape(sizes, (page.imagelength, page.imagewidth))
-    if len(series) == 1 and series[0].dataoffset is not None and page.parent is file:
+    if len(series) == 1 < count and series[0].dataoffset is not None and page.parent is file:
         offset, whole, dtype = (
             series[0].dataoffset,
             (count, *page.shape),

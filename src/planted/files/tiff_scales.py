@@ -47,7 +47,11 @@ def describe(file: Any, series: int, axes: str, sizes: tuple[int, ...]) -> dict[
 def _length(value: float | None, unit: object) -> float | None:
     """A resolution for screens or printers is no calibration."""
     size = microns(value, unit)
-    if size and unit in ("inch", "cm") and np.isclose(25400 / size, _PRINT_DPI, rtol=0.015).any():
+    if (
+        size
+        and unit in ("inch", "cm")
+        and any(abs(25400 / size / dpi - 1) < 0.015 for dpi in _PRINT_DPI)
+    ):
         return None
     return size
 

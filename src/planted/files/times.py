@@ -90,7 +90,7 @@ def as_coordinate(column: pd.Series, day_first: bool | None = None) -> pd.Series
     if column.dtype.kind == "M":
         return column
     if column.dtype.kind not in "biuf":
-        if column.str.fullmatch(r"[-+]?\d+[.,]?\d*").astype(float).mean() <= 0.5:
+        if not column.dropna().head(1000).str.fullmatch(r"[-+]?\d+[.,]?\d*").mean() > 0.5:
             return parse_dates(column, day_first=day_first)
         column = as_numbers(column)
     given = column.dropna()
