@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKERS ?= 2
 BIN = $(VENV)/bin
 TOOLS = $(VENV)/has-dev
 
@@ -13,7 +14,7 @@ else
 endif
 
 test: $(TOOLS)
-	$(BIN)/pytest -q -n 2 --dist loadscope
+	$(BIN)/pytest -q -n $(WORKERS) --dist loadscope
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .

@@ -107,6 +107,12 @@ def test_fill_values_are_gaps(saved, code):
     assert f"2 value(s) of {code:g} in v count as gaps." in series.notes
 
 
+@pytest.mark.parametrize("mean", [0, 1200, 10**5])
+def test_a_fill_value_beside_widely_spread_data(saved, mean):
+    values = np.random.default_rng(0).normal(mean, mean / 4 + 150, 40).round(2)
+    assert np.isnan(read_series(saved("\n".join(map(str, ["v", *values, -999])))).values[-1])
+
+
 def test_a_code_among_its_like_is_data(saved):
     table = pd.DataFrame({"depth": np.linspace(-999, 999.9, 50), "node": [*range(48), 999, 999]})
     assert read_table(saved(table.to_csv(index=False))).notna().all(axis=None)

@@ -41,7 +41,9 @@ def _fill(values: np.ndarray, whole: bool) -> float | None:
         if len(rest) < 2:
             continue
         nearest, tenth, furthest = np.quantile(np.abs(rest - code), [0, 0.1, 1])
-        if code < 0 and nearest > max(_APART * (tenth - nearest), -code / 10) and code < rest.min():
+        apart = nearest > max(_APART * (tenth - nearest), -code / 10)
+        alone = nearest > max((furthest - nearest) / 2, -code / 2) or rest.min() >= 0
+        if code < min(rest.min(), 0) and (apart or (alone and len(rest) >= 10)):
             return code
         # Long tails mostly point upwards, so there the whole range is the yardstick.
         plausible = np.any(rest % 1) or (whole and np.sum(values == code) > 1)

@@ -3,8 +3,6 @@
 Columns are recognised by their usual names. Where that leaves a doubt, the reader asks.
 """
 
-import itertools
-import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -13,37 +11,14 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
-from planted.files.columns import row_numbers, words_of
 from planted.files.fills import remove_fills
 from planted.files.fits_table import flagged, read_fits_table
 from planted.files.formats import format_of
 from planted.files.image import Measurements
+from planted.files.roles import FLAGS, find_roles, named_column
 from planted.files.table import as_numbers, describe_skipped, find_column, read_table
 from planted.files.times import as_coordinate, join_times
 
-_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|month|datum)"
-_PLANES = (
-    ("x", "y"),
-    *itertools.product(("lon", "long", "lng", "longitude"), ("lat", "latitude")),
-    ("east", "north"),
-    ("easting", "northing"),
-    ("ra", "dec"),
-)
-_VALUES = (
-    "pdcsap_flux",
-    "flux",
-    "sap_flux",
-    "value",
-    "mag",
-    "magnitude",
-    "rate",
-    "rv",
-    "mnvel",
-    "signal",
-    "y",
-)
-_ERRORS = r"(e|err|errvel|errors?|sigma|sig|sd|std|stddev|unc|uncertainty|noise)"
-_FLAGS = ("quality", "sap_quality")
 _MOSTLY = 2 / 3
 """A flag that this share of the rows carry is the one for good data."""
 
@@ -93,22 +68,22 @@ def read_series(
                 grid, origin={"format": "matrix"}, notes=tuple(describe_skipped(table))
             )
         table = table if where is None else _selected(table, where)
-        aside = table[[_named(table, name) for name in covariates or ()]]
+        aside = table[[named_column(table, name) for name in covariates or ()]]
         table = table.drop(columns=aside.columns)
         asked = [coordinates] if isinstance(coordinates, str) else coordinates
-        asked = asked and [_named(table, name) for name in asked]
-        value = None if asked or not column else _named(table, column)
+        asked = asked and [named_column(table, name) for name in asked]
+        value = None if asked or not column else named_column(table, column)
         if joined := join_times(table[list(asked or table)], day_first, without=value):
             name = str(joined[0].name)
             table = table.drop(columns=joined[1]).assign(**{name: joined[0]})
             asked = asked and [name, *(other for other in asked if other not in joined[1])]
-        return _measurements(table, *_roles(table, column, asked, errors), day_first, aside)
+        return _measurements(table, *find_roles(table, column, asked, errors), day_first, aside)
 
 
 def _selected(table: pd.DataFrame, where: str) -> pd.DataFrame:
     """The rows that `where` names, without its column."""
     name, _, labels = where.partition("=")
-    column = table[_named(table, name)]
+    column = table[named_column(table, name)]
     wanted = pd.Series([labels, *labels.split(",")]).str.strip()
     if column.dtype.kind in "iuf":
         wanted = pd.to_numeric(wanted, errors="coerce").dropna()
@@ -145,95 +120,6 @@ def read_coordinates(
     chosen = table if None in names else table[names]
     points = pd.DataFrame({name: as_coordinate(chosen[name], day_first) for name in chosen})
     return points.set_axis(wanted, axis="columns").assign(**found)
-
-
-def _named(table: pd.DataFrame, name: str) -> str:
-    found = find_column(table, name)
-    if found is None:
-        raise PlantedError(f"has no column {name!r}. Choose from {', '.join(table.columns[:20])}.")
-    return found
-
-
-def _roles(
-    table: pd.DataFrame, column: str | None, coordinates: Sequence[str] | None, errors: str | None
-) -> tuple[list[str], str, str | None]:
-    """The columns of the coordinates, the values and the error bars."""
-    value = None if column is None else _named(table, column)
-    error = None if errors is None or errors.casefold() == "none" else _named(table, errors)
-    free = [
-        n
-        for n in table
-        if n not in (value, error, find_column(table, *_FLAGS)) and table[n].notna().any()
-    ]
-    bars = [
-        n
-        for n in free
-        if re.fullmatch(rf"(.* |[xy]|flux|mag)?{_ERRORS}|{_ERRORS} .*|dy", words_of(n))
-    ]
-    free = [name for name in free if name not in bars]
-    # A saved index is the coordinate only where no other column can be.
-    if len(free) > 1 + (value is None) and words_of(free[1]) not in map(words_of, _VALUES):
-        free = free[1:] if row_numbers(table[free[:1]]) else free
-    if coordinates is not None:
-        axes = [_named(table, name) for name in coordinates]
-    else:
-        axes = _axes(table, free, spare=int(value is None))
-    free = [name for name in free if name not in axes]
-    if not table.attrs.get("header", True) and value is None and len(free) == 2 and errors is None:
-        first, last = table[axes[0]], as_numbers(table[free[1]])
-        if not (
-            (first.dtype.kind == "O" or first.is_monotonic_increasing) and (last.dropna() > 0).all()
-        ):
-            raise PlantedError(
-                "has three columns without names. Name them time, value, error, or x, y, value."
-            )
-        return axes, free[0], free[1]
-    if value is None:
-        numeric = [name for name in free if table[name].dtype.kind in "biuf"] or free
-        counters = row_numbers(table[numeric])
-        numeric = [n for n in numeric if n not in counters and table[n].nunique() > 1] or numeric
-        words = {words_of(name): name for name in numeric}
-        usual = [words[words_of(name)] for name in _VALUES if words_of(name) in words]
-        if not free:
-            raise PlantedError("has no column of values, or an empty one. Name it with --column.")
-        if not usual and (len(numeric) > 1 or _is_mistyped(table, set(free) - set(numeric))):
-            raise PlantedError(
-                f"could hold its values in {', '.join(free[:20])}. Choose with --column."
-            )
-        value = (usual or numeric)[0]
-    if errors is None:
-        stem = re.escape(words_of(value))
-        own = [
-            n
-            for n in bars
-            if re.fullmatch(rf"{stem} ?{_ERRORS}|{_ERRORS} {stem}|d{stem}", words_of(n))
-        ]
-        plain = [name for name in bars if re.fullmatch(rf"y? ?{_ERRORS}", words_of(name))]
-        error = next(iter(own + plain), None)
-    return axes, value, error
-
-
-def _is_mistyped(table: pd.DataFrame, texts: set[str]) -> bool:
-    """Whether a column of text is mostly numbers, and so may be the values with a slip in them."""
-    words = (table[name].head(1000) for name in texts if table[name].dtype.kind == "O")
-    return any(column.str.fullmatch(r"[-+\d.,eE]+").mean() > 0.5 for column in words)
-
-
-def _axes(table: pd.DataFrame, free: list[str], spare: int) -> list[str]:
-    """Choose coordinates among the `free` columns, leaving `spare` for the values."""
-    words = {words_of(name): name for name in free}
-    if len(free) <= spare:
-        return []
-    times = [name for word, name in words.items() if re.fullmatch(rf"{_TIMES}( .*)?", word)]
-    times = [name for name in free if table[name].dtype.kind == "M"] + times
-    if times:
-        dated = [name for name in times if re.match("dat[eu]", words_of(name))]
-        return (dated or times)[:1]
-    for pair in _PLANES:
-        if words.keys() >= {*pair} and len(free) >= 2 + spare:
-            depth = ["z"] if "z" in words and len(free) >= 3 + spare else []
-            return [words[word] for word in (*pair, *depth)]
-    return free[:1]
 
 
 def _refuse_pooling(table: pd.DataFrame, where: pd.DataFrame, others: list[str]) -> None:
@@ -275,7 +161,7 @@ def _measurements(
     where = pd.DataFrame(
         {name: as_coordinate(table[name], day_first) for name in axes}, table.index
     )
-    flags = find_column(table, *_FLAGS)
+    flags = find_column(table, *FLAGS)
     _refuse_pooling(
         table, where, [name for name in table if name not in (*axes, value, error, flags)]
     )

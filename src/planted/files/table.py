@@ -4,27 +4,23 @@ A sample of lines gives the layout (`layout`, `separators`, `headings`), pandas'
 the bulk, and only columns that it leaves as text are looked at cell by cell (`cells`).
 """
 
-import csv
-import io
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from os import PathLike
-from typing import Any
 
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
-from planted.core.strings import EXACT, TEXT
 from planted.files import cells, footers
 from planted.files.cells import as_numbers
 from planted.files.columns import find_column, folded
 from planted.files.dates import parse_dates
 from planted.files.fills import remove_fills
 from planted.files.layout import Body, Layout, cut, sniff
-from planted.files.separators import ALIGNED, SPACES
+from planted.files.rows import parse_rows
+from planted.files.separators import SPACES
 from planted.files.text import decode, read_bytes
 
 __all__ = ["as_numbers", "describe_skipped", "find_column", "parse_dates", "read_table"]
@@ -178,15 +174,10 @@ def _assemble(
         doubtful |= any(
             map(cells.may_be_thousands, zip(*(row[:60] for row in layout.sample), strict=True))
         )
-    table = _parse(body, layout, kept, decimal, all_text=doubtful)
+    table = parse_rows(body, layout, kept, decimal, all_text=doubtful)
     words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
-    padding = (
-        f" {layout.separator}".encode(),
-        b" \n",
-        b' "',
-        b'" ',
-        *[b"\t"] * (layout.separator != "\t"),
-    )
+    padding = [b'"', b"\t" if layout.separator != "\t" else b'"']
+    padding += [f" {layout.separator}".encode(), b" \n"] if words and b" " in body.content else []
     if words and (not body.content.isascii() or any(mark in body.content for mark in padding)):
         for i in words:
             table[i] = table[i].str.strip()
@@ -242,86 +233,6 @@ def _unique_names(layout: Layout) -> list[str]:
         name = given or (f"Unnamed: {position}" if layout.names else str(position))
         names[f"{name}.{position}" if name in names else name] = None
     return list(names)
-
-
-def _parse(
-    body: Body, layout: Layout, kept: set[int], decimal: str | None, *, all_text: bool
-) -> pd.DataFrame:
-    """Columns by position, each all numbers or all text."""
-    content, separator, columns = body.content, layout.separator, range(layout.width)
-    if separator == ALIGNED:
-        content = re.sub(rb"[ \t]{2,}", b"\t", b"\n".join(map(bytes.strip, io.BytesIO(content))))
-        separator = "\t"
-    # Naming the columns that are plainly text spares their conversion.
-    first = layout.sample[0][:60] if layout.sample else []
-    words = [i for i, cell in enumerate(first) if re.search("^[A-Za-z]|\\d[-/:]\\d", cell)]
-    words = [
-        i
-        for i in words
-        if first[i] not in cells.ABSENT and not re.match("(?i)true|false|inf|nan", first[i])
-    ]
-    options: dict[str, Any] = {
-        "sep": r"\s+" if separator == SPACES else separator,
-        "header": None,
-        "decimal": "." if decimal is None or decimal == separator else decimal,
-        "skipinitialspace": True,
-        "keep_default_na": False,
-        "na_values": {i: cells.ABSENT for i in columns if i not in kept} if kept else cells.ABSENT,
-        "dtype": TEXT if all_text else dict.fromkeys([*kept, *words], TEXT) or None,
-    }
-
-    def read(**changes: Any) -> pd.DataFrame:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            return pd.read_csv(io.BytesIO(content), **EXACT | options | changes)
-
-    try:
-        table = read()
-        regular = table.shape == (len(body.lines), layout.width)
-    except pd.errors.ParserError:
-        regular = False
-    lines = body.lines
-    if not regular or _may_be_short(table, content, separator):
-        lines = _check_rows(content, separator, layout, lines)
-    if not regular:
-        table = read(names=columns, usecols=columns)
-    # pandas types each chunk of a long file by itself.
-    words = [i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O" and i not in words]
-    if mixed := [i for i in words if pd.api.types.infer_dtype(table[i]) != "string"]:
-        table[mixed] = read(names=columns, usecols=columns, dtype=TEXT)[mixed]
-    for i in words:
-        table[i] = table[i].astype(TEXT)
-    return table.set_axis(lines)
-
-
-def _may_be_short(table: pd.DataFrame, content: bytes, separator: str) -> bool:
-    """pandas fills a short row with gaps and says nothing."""
-    last = table.iloc[:, -1]
-    if not (last.isna().any() or (last.dtype.kind == "O" and (last == "").any())):
-        return False
-    expected = len(table) * (table.shape[1] - 1)
-    return separator == SPACES or content.count(separator.encode()) != expected
-
-
-def _check_rows(content: bytes, separator: str, layout: Layout, lines: pd.Index) -> pd.Index:
-    """Refuse a row with too few or too many cells. Return the line on which each row starts."""
-    text = (line.decode() for line in io.BytesIO(content))
-    if separator == SPACES:
-        text = (line.replace("\t", " ").strip(" \n") for line in text)
-    needed = layout.width
-    if layout.names and not layout.names[-1]:
-        needed -= 1  # Only some rows may end with a separator.
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    starts = [0]
-    for row in reader:
-        if len(row) < needed or any(row[layout.width :]):
-            raise PlantedError(
-                f"line {lines[starts[-1]]} ({separator.join(row)[:40]!r}) has {len(row)} "
-                f"cell{'s' * (len(row) != 1)} where other rows have {layout.width}. Write NA in "
-                "empty cells, and quote cells that hold the separator."
-            )
-        starts.append(reader.line_num)
-    return lines[starts[:-1]]
 
 
 def _without_margins(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:

@@ -1,0 +1,125 @@
+"""Which columns of a table are a series' coordinates, values and error bars."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from planted.core.errors import PlantedError
+from planted.files.cells import as_numbers
+from planted.files.columns import find_column, row_numbers, words_of
+
+_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|month|datum)"
+_PLANES = (
+    ("x", "y"),
+    *itertools.product(("lon", "long", "lng", "longitude"), ("lat", "latitude")),
+    ("east", "north"),
+    ("easting", "northing"),
+    ("ra", "dec"),
+)
+_VALUES = (
+    "pdcsap_flux",
+    "flux",
+    "sap_flux",
+    "value",
+    "mag",
+    "magnitude",
+    "rate",
+    "rv",
+    "mnvel",
+    "signal",
+    "y",
+)
+_ERRORS = r"(e|err|errvel|errors?|sigma|sig|sd|std|stddev|unc|uncertainty|noise)"
+FLAGS = ("quality", "sap_quality")
+
+
+def named_column(table: pd.DataFrame, name: str) -> str:
+    found = find_column(table, name)
+    if found is None:
+        raise PlantedError(f"has no column {name!r}. Choose from {', '.join(table.columns[:20])}.")
+    return found
+
+
+def find_roles(
+    table: pd.DataFrame, column: str | None, coordinates: Sequence[str] | None, errors: str | None
+) -> tuple[list[str], str, str | None]:
+    """The columns of the coordinates, the values and the error bars."""
+    value = None if column is None else named_column(table, column)
+    error = None if errors is None or errors.casefold() == "none" else named_column(table, errors)
+    free = [
+        n
+        for n in table
+        if n not in (value, error, find_column(table, *FLAGS)) and table[n].notna().any()
+    ]
+    bars = [
+        n
+        for n in free
+        if re.fullmatch(rf"(.* |[xy]|flux|mag)?{_ERRORS}|{_ERRORS} .*|dy", words_of(n))
+    ]
+    free = [name for name in free if name not in bars]
+    # A saved index is the coordinate only where no other column can be.
+    if len(free) > 1 + (value is None) and words_of(free[1]) not in map(words_of, _VALUES):
+        free = free[1:] if row_numbers(table[free[:1]]) else free
+    if coordinates is not None:
+        axes = [named_column(table, name) for name in coordinates]
+    else:
+        axes = _axes(table, free, spare=int(value is None))
+    free = [name for name in free if name not in axes]
+    if not table.attrs.get("header", True) and value is None and len(free) == 2 and errors is None:
+        first, last = table[axes[0]], as_numbers(table[free[1]])
+        if not (
+            (first.dtype.kind == "O" or first.is_monotonic_increasing) and (last.dropna() > 0).all()
+        ):
+            raise PlantedError(
+                "has three columns without names. Name them time, value, error, or x, y, value."
+            )
+        return axes, free[0], free[1]
+    if value is None:
+        free = [name for name in free if table[name].dtype.kind != "M"]
+        numeric = [name for name in free if table[name].dtype.kind in "biuf"] or free
+        counters = row_numbers(table[numeric])
+        numeric = [n for n in numeric if n not in counters and table[n].nunique() > 1] or numeric
+        words = {words_of(name): name for name in numeric}
+        usual = [words[words_of(name)] for name in _VALUES if words_of(name) in words]
+        if not free:
+            raise PlantedError("has no column of values, or an empty one. Name it with --column.")
+        if not usual and (len(numeric) > 1 or _is_mistyped(table, set(free) - set(numeric))):
+            raise PlantedError(
+                f"could hold its values in {', '.join(free[:20])}. Choose with --column."
+            )
+        value = (usual or numeric)[0]
+    if errors is None:
+        stem = re.escape(words_of(value))
+        own = [
+            n
+            for n in bars
+            if re.fullmatch(rf"{stem} ?{_ERRORS}|{_ERRORS} {stem}|d{stem}", words_of(n))
+        ]
+        plain = [name for name in bars if re.fullmatch(rf"y? ?{_ERRORS}", words_of(name))]
+        error = next(iter(own + plain), None)
+    return axes, value, error
+
+
+def _is_mistyped(table: pd.DataFrame, texts: set[str]) -> bool:
+    """Whether a column of text is mostly numbers, and so may be the values with a slip in them."""
+    words = (table[name].head(1000) for name in texts if table[name].dtype.kind == "O")
+    return any(column.str.fullmatch(r"[-+\d.,eE]+").mean() > 0.5 for column in words)
+
+
+def _axes(table: pd.DataFrame, free: list[str], spare: int) -> list[str]:
+    """Choose coordinates among the `free` columns, leaving `spare` for the values."""
+    words = {words_of(name): name for name in free}
+    if len(free) <= spare:
+        return []
+    times = [name for word, name in words.items() if re.fullmatch(rf"{_TIMES}( .*)?", word)]
+    times = [name for name in free if table[name].dtype.kind == "M"] + times
+    if times:
+        dated = [name for name in times if re.match("dat[eu]", words_of(name))]
+        return (dated or times)[:1]
+    for pair in _PLANES:
+        if words.keys() >= {*pair} and len(free) >= 2 + spare:
+            depth = ["z"] if "z" in words and len(free) >= 3 + spare else []
+            return [words[word] for word in (*pair, *depth)]
+    return free[:1]
