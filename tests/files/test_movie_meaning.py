@@ -1,5 +1,7 @@
 """What a movie's header and file names mean: scales, times, series, channels and shades."""
 
+import json
+
 import av
 import imagecodecs
 import imageio.v3 as imageio
@@ -9,6 +11,7 @@ import tifffile
 from astropy.io import fits
 from astropy.table import Table
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from planted import PlantedError, read_image, read_movie
 from planted.files.sequence import are_frames
@@ -135,6 +138,12 @@ def test_stored_numbers_become_what_a_viewer_shows(tiff):
     assert_array_equal(read_movie(tiff(colormap=fire, metadata=None)), MOVIE)
 
 
+def test_each_page_has_its_own_palette(tmp_path):
+    first, *others = (Image.fromarray(frame).convert("RGB").quantize() for frame in MOVIE)
+    first.save(tmp_path / "m.tif", save_all=True, append_images=others)
+    assert_array_equal(read_movie(tmp_path / "m.tif"), MOVIE)
+
+
 def test_a_deep_colour_png_keeps_its_levels(tmp_path):
     levels = np.arange(4096, dtype="u2").reshape(64, 64)
     (tmp_path / "m.png").write_bytes(imagecodecs.png_encode(np.dstack([levels] * 3)))
@@ -216,6 +225,13 @@ def test_names_that_give_two_series(tmp_path, name, option):
     with pytest.raises(PlantedError, match=f"--{option} 0 to 1"):
         read_movie(paths)
     assert_array_equal(read_movie(paths, **{option: 1}), MOVIE[1::2])
+
+
+def test_micro_managers_pictures_carry_their_times(tmp_path):
+    for k, frame in enumerate(MOVIE):
+        tag = (51123, "s", 0, json.dumps({"ElapsedTime-ms": 90 + 1000 * PAUSED[k]}), True)
+        tifffile.imwrite(tmp_path / f"img_{k:09}_GFP_000.tif", frame, extratags=[tag])
+    assert_allclose(read_movie(tmp_path).times, PAUSED)
 
 
 def test_movies_of_unequal_length_in_one_folder(tmp_path):

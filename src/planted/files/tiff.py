@@ -24,6 +24,8 @@ from planted.files.stack import Choices, Stack, check_length, check_shape, choos
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 _MOST_OME_PLANES = 10**7
+_SMOOTH = 0.06
+"""The mean step between the neighbours of a look-up table, at most, as a share of full scale."""
 _FILE_NAME = re.compile(r'UUID\s+FileName="([^"]+)"')
 
 
@@ -106,7 +108,7 @@ def _open(file: Any, choices: Choices) -> Stack:
         read = _page_reader(file, [frame for item in series for frame in item.pages], count)
     axes = re.sub("[^TZCP]", "Q", axes.replace("R", "P"))
     axes, sizes, plane, read = _arrange_samples(page, axes, sizes, read)
-    plane, dtype, read = _as_shown(page, plane, read)
+    plane, dtype, read = _as_shown(series, plane, read)
     scales = tiff_scales.describe(file, index, axes, sizes)
     return Stack(axes, sizes, plane, dtype, read, notes=notes, **scales)
 
@@ -187,9 +189,10 @@ def _arrange_samples(
 
 
 def _as_shown(
-    page: Any, plane: tuple[int, ...], read: Reader
+    series: list[Any], plane: tuple[int, ...], read: Reader
 ) -> tuple[tuple[int, ...], np.dtype, Reader]:
     """Turn stored numbers into what they stand for."""
+    page = series[0].keyframe
     imagej, dtype = page.parent.imagej_metadata or {}, page.dtype
     if dtype == np.uint16 and [imagej.get(key) for key in ("cf", "c0", "c1")] == [0, -32768, 1]:
         return plane, np.dtype(np.int16), lambda at: (read(at) ^ 2**15).view(np.int16)
@@ -198,13 +201,22 @@ def _as_shown(
         return plane, dtype, lambda at: (white - read(at)).astype(dtype, copy=False)
     if page.photometric != tifffile.PHOTOMETRIC.PALETTE or page.colormap is None or len(plane) > 2:
         return plane, dtype, read
-    colours = page.colormap.T
+    pages = [page] if imagej else [frame.aspage() for item in series for frame in item.pages]
+    colours = np.array([one.colormap.T for one in pages])  # Each page may have its own.
     if dtype.itemsize == 1:
         colours = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
-    if not np.ptp(colours, axis=1).any():
-        return plane, colours.dtype, lambda at: colours[:, 0].take(read(at))
-    # A smooth run of colours only displays the numbers; in any other palette they are mere labels.
-    steps = np.abs(np.diff(colours.astype(float), axis=0)).max(axis=1)
-    if steps[: np.flatnonzero(colours.any(axis=1))[-1] or 1].mean() < 0.06 * colours.max():
-        return plane, dtype, read
-    return (*plane, 3), colours.dtype, lambda at: colours.take(read(at), axis=0)
+    if not np.ptp(colours, axis=2).any():
+        colours = colours[..., 0]
+    elif (colours == colours[0]).all():
+        # A smooth run of colours only displays the numbers; in any other palette they are labels.
+        used = np.trim_zeros(colours[0].max(axis=1), "b").size
+        if (
+            np.abs(np.diff(colours[0, :used].astype(float), axis=0)).max(axis=1).sum()
+            < _SMOOTH * used * colours.max()
+        ):
+            return plane, dtype, read
+
+    def looked_up(at: np.ndarray) -> np.ndarray:
+        return colours[(at % len(colours))[:, None, None], read(at)]
+
+    return (*plane, *colours.shape[2:]), colours.dtype, looked_up

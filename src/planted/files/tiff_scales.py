@@ -37,7 +37,10 @@ def describe(file: Any, series: int, axes: str, sizes: tuple[int, ...]) -> dict[
     down_unit = imagej.get("yunit", unit)
     height, width = _length(down, down_unit), _length(across, unit)
     interval = seconds(imagej.get("finterval"), imagej.get("tunit", "s"))
+    managed = page.tags.valueof("MicroManagerMetadata") if math.prod(sizes) == 1 else None
+    elapsed = (managed or {}).get("ElapsedTime-ms")  # Of one picture in a folder.
     return {
+        "stamps": None if elapsed is None else np.array([float(elapsed) / 1000]).take,
         "pixel_size": (height, width),
         "frame_interval": interval or seconds(down, down_unit),
         "still": bool(height and width and math.isclose(height, width, rel_tol=0.01)),
