@@ -187,6 +187,8 @@ def test_two_stains_in_a_video(tmp_path):
         lambda k: f"t_{k * 5 / 100}",
         lambda k: f"v1.{k + 3}",
         lambda k: f"s{k:03}",
+        lambda k: f"12_{k // 3:02}_{k % 3 * 20:02}",
+        lambda k: f"VID1_A1_1_2024y01m{k // 4 + 1:02}d_{k % 4 * 6:02}h00m",
         lambda k: (
             f"cam_2024-01-31_11-{58 + k // 3 if k < 6 else 59}-{k % 3 * 20 if k < 6 else 45 + k:02}"
         ),

@@ -39,6 +39,7 @@ def saved(tmp_path):
         ("Year,Month", "%Y,%B", MONTHS),
         ("date", "%m/%d/%y", MONTHS + pd.Timedelta(days=20)),
         ("date", "%d-%b-%y", MONTHS),
+        ("month,day,hour", "%m,%d,%H", pd.date_range("1970-12-20", periods=99, freq="6h")),
         ("year,doy", "%Y,%j", MONTHS),
         ("date", "%y%m%d", HOURS.normalize().unique()),
         ("TIMESTAMP_START", "%Y%m%d%H%M", HOURS),
@@ -54,6 +55,16 @@ def test_times_however_they_are_written(saved, names, spelling, times):
     series = read_series(saved(f"{names},level\n" + "".join(rows)))
     assert series.coordinates.squeeze().tolist() == times.tolist()
     assert_array_equal(series.values, np.arange(len(times)) + 0.5)
+
+
+def test_quarters_days_and_stopwatches(saved):
+    def times(text):
+        return read_series(saved(text)).coordinates.iloc[:, 0]
+
+    assert times("year,quarter,v\n2020,3,5\n2020,4,6\n2021,1,8\n").dt.month.tolist() == [7, 10, 1]
+    assert times("day,hour,v\n1,0,5\n1,12,6\n2,6,8\n").tolist() == [1, 1.5, 2.25]
+    assert times("time,v\n00:59.5,1\n01:00.0,2\n").diff()[1].total_seconds() == 0.5
+    assert times("month,t,v\n1,0.1,5\n1,0.2,6\n1,0.3,8\n").tolist() == [0.1, 0.2, 0.3]
 
 
 @pytest.mark.parametrize("first", [1701011200, 200101, 2459000])

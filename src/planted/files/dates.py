@@ -63,6 +63,8 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
         readings = [_read(text, _COMPACT[len(first)])]
         if len(first) == 6 and readings[0].count() < len(given):
             readings = [_read(text, "%y%m%d")]
+    elif re.fullmatch(r"\d\d:\d\d[.,]\d+", first):  # Minutes and seconds, as spreadsheets show.
+        readings = [_read_clock("0:" + text)]
     elif _CLOCK.match(first):
         readings = [_read_clock(text)]
     elif parts := re.match(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b", first):

@@ -9,11 +9,12 @@ import glob
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LABELS = {
     "T": "t|time|tp|frame|f",
-    "P": "position|pos|xy|s|site|cell|movie|well|fov|field|sample|series|run|roi",
+    "P": "position|pos|xy|s|site|well|fov|field",
+    "M": "cell|movie|sample|series|run|roi",  # A position, unless nothing else varies.
     "Z": "z|slice|plane",
     "C": "channel|ch|c|w|cam|camera",
 }
@@ -22,6 +23,7 @@ _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)(?!\d)")
 _DATED = re.compile(r"(?<!\d)(\d{8})[-_ t]+([0-2]\d)[-_.:h]?([0-5]\d)[-_.:m]?([0-5]\d)")
 _CLOCK = re.compile(r"(?<!\d)(\d{8}|)([0-2]\d)[-.:h]([0-5]\d)[-.:m]([0-5]\d)")
 _FRACTION = re.compile(r"(?<!\d)(\d{14})[-_.](\d+)")
+_WITH_UNITS = re.compile(r"(?:\d+(?:min|ms|[ymdhs])[-_ ]?){2,}(?![a-z])")
 _WAVELENGTHS = (340, 800)
 FEW = 7
 """More values than this make a counter, rather than a list of channels."""
@@ -83,12 +85,15 @@ def _stem(path: Path) -> str:
     stem = re.sub(r"\.(ome|fits?)$", "", path.stem.casefold())
     stem = _MICRO_MANAGER.sub(r"t\1_\2_z\3", _DATE.sub(r"\1\2\3", stem))
     stem = _CLOCK.sub(r"\1\2\3\4", _DATED.sub(r"\1\2\3\4", stem))
+    stem = _WITH_UNITS.sub(
+        lambda m: "t" + "".join(n.zfill(3) for n in re.findall(r"\d+", m[0])) + "_", stem
+    )
     return _FRACTION.sub(r"\1.\2", stem)
 
 
-def _fields(stems: list[str]) -> list[tuple[str, list[float]]]:
+def _fields(stems: list[str]) -> list[tuple[str, list[Any]]]:
     """Each number's label, or "", and its value in each name."""
-    fields: list[tuple[str, list[float]]] = []
+    fields: list[tuple[str, list[Any]]] = []
     rows = [re.findall(r"([a-z]*)([-_ ]?)(\d+(?:\.\d+)?)(nm)?", stem) for stem in stems]
     for column in zip(*rows, strict=True):
         word, gap, _, unit = column[0]
@@ -97,7 +102,7 @@ def _fields(stems: list[str]) -> list[tuple[str, list[float]]]:
             k for k, words in _LABELS.items() if re.fullmatch(words, word) and (k == "T" or not gap)
         )
         label, texts = "C" if unit else next(labels, ""), [text for _, _, text, _ in column]
-        values = list(map(float, texts))
+        values = [float(text) if "." in text else int(text) for text in texts]
         whole, _, part = zip(*(text.partition(".") for text in texts), strict=True)
         # 0.05 is a fraction, unless 1.10 follows 1.9, or it comes after a word like "cell".
         counted = len(set(map(len, part))) > 1 and any(p[1:].endswith("0") for p in part)
@@ -105,14 +110,36 @@ def _fields(stems: list[str]) -> list[tuple[str, list[float]]]:
             fields += [(label, list(map(float, whole))), ("", [float(p or -1) for p in part])]
         else:
             fields.append((label, values))
+    for k in range(len(fields) - 2):  # 12_01_40 is a time of day, unless it ends in a short count.
+        hours, minutes, seconds = (values for _, values in fields[k : k + 3])
+        bare = not any(label for label, _ in fields[k : k + 3])
+        counts = len(set(seconds)) > max(seconds) - min(seconds) > 0 and max(seconds) < 59
+        if (
+            bare
+            and not counts
+            and max(hours) < 24
+            and max(minutes + seconds) < 60
+            and re.search(r"(?<!\d)\d\d_\d\d_\d\d(?!\d)", stems[0])
+        ):
+            return [
+                *fields[:k],
+                (
+                    "",
+                    [
+                        3600 * h + 60 * m + s
+                        for h, m, s in zip(hours, minutes, seconds, strict=True)
+                    ],
+                ),
+                *fields[k + 3 :],
+            ]
     return fields
 
 
-def _axes(fields: list[tuple[str, list[float]]]) -> list[tuple[str, list[float]]]:
+def _axes(fields: list[tuple[str, list[Any]]]) -> list[tuple[str, list[Any]]]:
     """The kind of each number that tells pictures apart."""
     varying = [k for k, (_, values) in enumerate(fields) if len(set(values)) > 1]
     count = {k: len(set(fields[k][1])) for k in varying}
-    kinds = {k: fields[k][0] for k in varying}
+    kinds = {k: fields[k][0].replace("M", "P" * (len(varying) > 1)) for k in varying}
     for k in varying:
         values = sorted(set(fields[k][1]))
         spaced = count[k] <= FEW < values[1] - values[0] and len(varying) > 1

@@ -10,7 +10,7 @@ from planted.core.errors import PlantedError
 from planted.files.cells import as_numbers
 from planted.files.columns import find_column, row_numbers, words_of
 
-_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|month|datum)"
+_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|datum)"
 _PLANES = (
     ("x", "y"),
     *itertools.product(("lon", "long", "lng", "longitude"), ("lat", "latitude")),
@@ -79,7 +79,9 @@ def find_roles(
     if value is None:
         free = [name for name in free if table[name].dtype.kind != "M"]
         numeric = [name for name in free if table[name].dtype.kind in "biuf"] or free
-        counters = row_numbers(table[numeric])
+        counters = row_numbers(table[numeric]) + [
+            n for n in numeric if re.match("time ?stamp", words_of(n))
+        ]
         numeric = [n for n in numeric if n not in counters and table[n].nunique() > 1] or numeric
         words = {words_of(name): name for name in numeric}
         usual = [words[words_of(name)] for name in _VALUES if words_of(name) in words]
@@ -114,9 +116,9 @@ def _axes(table: pd.DataFrame, free: list[str], spare: int) -> list[str]:
     if len(free) <= spare:
         return []
     times = [name for word, name in words.items() if re.fullmatch(rf"{_TIMES}( .*)?", word)]
-    times = [name for name in free if table[name].dtype.kind == "M"] + times
+    times += [name for name in free if table[name].dtype.kind == "M"]
     if times:
-        dated = [name for name in times if re.match("dat[eu]", words_of(name))]
+        dated = [n for n in times if re.match("dat[eu]", words_of(n)) or table[n].dtype.kind == "M"]
         return (dated or times)[:1]
     for pair in _PLANES:
         if words.keys() >= {*pair} and len(free) >= 2 + spare:

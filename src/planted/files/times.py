@@ -15,6 +15,7 @@ _PARTS = {
     "date": "date|datum|fecha",
     "year": "year|yr|yyyy|yy|jahr",
     "month": "month|mo|mon|mn|mm|monat",
+    "quarter": "quarter|qtr|quartal",
     "day": "day|dy|da|dd|tag",
     "yday": "doy|yday|jday|day of year|julian day",
     "hour": "hour|hr|hh|stunde|time|zeit|uhrzeit|hhmm",
@@ -34,25 +35,47 @@ def join_times(
         )
         if part := next((part for part in fitting if part not in found), None):
             found[part] = name
-    ways = [["date"], ["year", "month", "day"], ["year", "yday"], ["year", "month"], []]
+    ways = [
+        ["date"],
+        ["year", "month", "day"],
+        ["year", "yday"],
+        ["year", "month"],
+        ["year", "quarter"],
+        ["month", "day"],
+        ["day"],
+        ["yday"],
+        [],
+    ]
     used = next(way for way in ways if found.keys() >= {*way})
     if not used or len(found) < 2:
         return None
-    clock = {} if used[-1] == "month" else _time_of_day(table, found)
+    clock = {} if used[-1] in ("month", "quarter") else _time_of_day(table, found)
     if len(used) + len(clock) < 2:
         return None
     column = {part: table[found[part]] for part in used}
-    dates = parse_dates(column["date"], day_first=day_first) if "date" in column else _days(column)
+    names, first = [*(found[part] for part in used), *clock], column[used[0]]
+    if used[0].endswith("day") and first.dtype.kind in "iuf":  # Days since some start.
+        return (first + sum(clock.values()) / 86400).rename(first.name), names
+    if used[0].endswith("day") and not first.astype(TEXT).str.contains(r"\d").all():  # Monday.
+        return None
+    dates = parse_dates(first, day_first=day_first) if len(used) == 1 else _days(column)
     if (dates.dropna() != dates.dropna().dt.normalize()).any():  # It has its own time of day.
         return None
     times = dates + pd.to_timedelta(sum(clock.values()), "s")
-    return times.rename(found.get("date", "date")), [*(found[part] for part in used), *clock]
+    return times.rename(found.get("date", "date")), names
 
 
 def _days(column: dict[str, pd.Series]) -> pd.Series:
-    year, month = expand_years(as_numbers(column["year"])), column.get("month", 1)
+    month = column.get("month", 1)
+    if "quarter" in column:
+        month = 3 * as_numbers(column["quarter"].astype(TEXT).str.strip("Qq")) - 2
     if isinstance(month, pd.Series) and month.dtype.kind == "O":
         month = parse_dates("1 " + month + " 2000").dt.month
+    if "year" in column:
+        year = expand_years(as_numbers(column["year"]))
+    else:  # As with clock times, the start is 1970; or the next leap year, if one is needed.
+        leap = ((month == 2) & (column["day"] == 29)).any()
+        year = 1970 + 2 * leap + (pd.Series(month).diff() == -11).cumsum()
     days = pd.DataFrame({"year": year, "month": month, "day": column.get("day", 1)}).dropna()
     text = {part: as_numbers(cells).astype(int).astype(TEXT) for part, cells in days.items()}
     spelled = text["year"] + "-" + text["month"] + "-" + text["day"]
@@ -68,7 +91,8 @@ def _time_of_day(table: pd.DataFrame, found: dict[str, str]) -> dict[str, pd.Ser
     if hours.dtype.kind == "O":
         seconds = clock_seconds(hours.astype(TEXT))
         return {name: seconds} if 0 < seconds.count() == hours.count() else {}
-    daily = "date" in found and table[found["date"]].is_unique and words_of(name) == "time"
+    shared = "year" in found or ("date" in found and not table[found["date"]].is_unique)
+    daily = words_of(name) == "time" and not shared
     if hours.dtype.kind not in "iuf" or daily or hours.min() < 0 or hours.max() > 2400:
         return {}
     if hours.max() > 24:  # 1330 for 13:30.
