@@ -73,7 +73,7 @@ def test_kalman_recursions_match_dense_algebra():
     oscillators = [(1.0, 0.3, 0.5), (0.4, 2.0, 30.0), (0.2, 3.0, 0.05)]
     noise, values = rng.uniform(0.05, 0.2, 25), rng.normal(size=25)
     known = rng.random(25) > 0.3
-    points = Points(times, values, np.where(known, noise, np.inf), np.ones(25))
+    points = Points(times, values, np.where(known, noise, np.inf), np.ones(25), np.zeros(25))
     model = Model(np.log([1.0, *np.ravel(oscillators)]))
     smoothed = model.smooth(points)
 

@@ -1,6 +1,8 @@
 """``planted reconstruct``, and its simulator and limit."""
 
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +17,7 @@ from planted.core import progress
 from planted.core.errors import PlantedError, check_count, reading
 from planted.core.folder import writing
 from planted.core.result import Result
+from planted.fields.covariates import covariate_table
 from planted.files.image import Measurements, NotAnImage, read_image
 
 Shape = Annotated[
@@ -31,6 +34,8 @@ def reconstruct(
     output: Output = None,
     overwrite: Overwrite = False,
     noise: str | None = None,
+    exposure: str | None = None,
+    covariates: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     psf: str | None = None,
     response: Path | None = None,
     shape: Annotated[tuple[int, ...] | None, Parameter(consume_multiple=True)] = None,
@@ -39,7 +44,12 @@ def reconstruct(
     coordinates: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     errors: str | None = None,
     day_first: bool | None = None,
+    where: str | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
     channel: int | None = None,
+    position: int | None = None,
+    variable: str | None = None,
     at: Path | None = None,
     grid: int | None = None,
     **options: Any,
@@ -49,12 +59,18 @@ def reconstruct(
     Parameters
     ----------
     data
-        An image or volume (FITS, TIFF, PNG, .npy), a FITS light curve, or a table.
+        An image or volume (FITS, TIFF, GeoTIFF, NetCDF, PNG, .npy), a FITS light curve, or a table.
     noise
         The sd of the noise, or a file with one for each pixel. By default, the file's own error
         bars, or else learned.
+    exposure
+        Says that the data are counts: a number, a file with one for each pixel, or a table's
+        column. The result is their rate.
+    covariates
+        Known quantities that the field follows: a table's columns, or files like the image.
     psf
-        The sd of a Gaussian blur in pixels, or a file with the kernel.
+        The sd of a Gaussian blur in pixels, one for each axis as in 2.5,1,1, or a file with the
+        kernel.
     response
         A matrix from the flattened field to the flattened data: .npy, or SciPy's sparse .npz.
     shape
@@ -69,19 +85,42 @@ def reconstruct(
         A table's column of error bars, or "none" to learn the noise instead.
     day_first
         Whether 01/02/2024 is in February, if no date in the file settles it.
+    where
+        Only a table's rows with this label, as in station=A.
+    sheet
+        The sheet of a workbook.
+    decimal
+        The decimal mark, "." or ",", where the numbers leave it open.
     channel
         The colour or channel of an image.
+    position
+        The stage position or series, from 0, of a file that has several.
+    variable
+        The variable of a NetCDF file, the data set of an HDF5 file, or the extension of FITS.
     at
-        A table of the coordinates at which to predict.
+        A table of the coordinates at which to predict, with any covariates.
     grid
         Predict at this many even steps along each coordinate.
     """
-    files = [Path(text) for text in (noise, psf) if text is not None]
+    files = [Path(text) for text in (noise, psf, exposure, *(covariates or ())) if text is not None]
 
     def work() -> Result:
-        table = {"column": column, "coordinates": coordinates, "errors": errors}
-        measured = _read(data, channel, day_first=day_first, **table)
+        image = {"channel": channel, "position": position, "variable": variable}
+        table: dict[str, Any] = {
+            "column": column,
+            "coordinates": coordinates,
+            "errors": errors,
+            "where": where,
+        }
+        table |= {"day_first": day_first, "sheet": sheet, "decimal": decimal}
+        timed = [exposure] if exposure and not _is_number_or_file(exposure) else []
+        measured = _read(data, image, [*(covariates or ()), *timed], **table)
         given = {"noise": _number_or_array(noise), "psf": _number_or_array(psf)}
+        if timed and (known := measured.covariates) is not None:
+            given["exposure"] = known.iloc[:, -1]
+            measured = replace(measured, covariates=known.iloc[:, :-1] if covariates else None)
+        else:
+            given["exposure"] = _number_or_array(exposure)
         given["response"] = None if response is None else _read_matrix(response)
         given["at"] = _wanted(measured, at, grid, day_first)
         with naming(data):
@@ -92,27 +131,40 @@ def reconstruct(
     run(work, output, overwrite, data, response, at, *files)
 
 
-def _read(path: Path, channel: int | None = None, **options: Any) -> Measurements:
+def _read(path: Path, image: dict[str, Any], covariates: list[str], **table: Any) -> Measurements:
+    """Read an image, with covariates from files like it, or a table, with those in its columns."""
     from planted.files.series import read_series
 
-    if str(path) == "-" or (path.exists() and not path.is_file()):
-        return read_series(path, **options)
     try:
-        image = read_image(path, channel=channel)
+        if str(path) == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
+            raise NotAnImage
+        measured = read_image(path, **image)
     except NotAnImage:
-        return read_series(path, **options)
-    if options.get("errors") == "none":
-        return Measurements(image.values, origin=image.origin)
-    if unused := [name for name, value in options.items() if value is not None]:
-        raise PlantedError(f"{path}: is an image, and --{unused[0]} is for tables. Leave it out.")
-    return image
+        return read_series(path, covariates=covariates or None, **table)
+    if table.get("errors") == "none":
+        measured, table["errors"] = replace(measured, noise=None), None
+    if unused := [name for name, value in table.items() if value is not None]:
+        flag = unused[0].replace("_", "-")
+        raise PlantedError(f"{path}: is an image, and --{flag} is for tables. Leave it out.")
+    if not covariates:
+        return measured
+    maps = {Path(name).stem: _read(Path(name), {}, []).values for name in covariates}
+    with naming(path):
+        return replace(measured, covariates=covariate_table(maps, measured.shape))
+
+
+def _is_number_or_file(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", text, re.I)) or Path(text).exists()
 
 
 def _number_or_array(text: str | None) -> Any:
+    if text is None:
+        return None
     try:
-        return None if text is None else float(text)
+        numbers = [float(part) for part in text.split(",")]
     except ValueError:
-        return _read(Path(str(text))).values
+        return _read(Path(text), {}, []).values
+    return numbers[0] if len(numbers) == 1 else numbers
 
 
 def _strength(text: str) -> float | None:
@@ -138,7 +190,8 @@ def _wanted(
     if at is not None and grid is not None:
         raise PlantedError("--at and --grid both say where to predict. Give one.")
     if at is not None:
-        return read_coordinates(at, like=where, day_first=day_first)
+        known = [] if measured.covariates is None else list(measured.covariates)
+        return read_coordinates(at, like=where, day_first=day_first, covariates=known)
     if grid is None:
         return None
     if where is None:

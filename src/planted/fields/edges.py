@@ -27,6 +27,11 @@ class EdgeFilter(Filter):
         self.roughness = roughness
         self.directions = _directions(self.grid)
 
+    @property
+    def is_quiet(self) -> bool:
+        """Never, since the data's own equations need the prior's covariance."""
+        return False
+
     def precision(self, whitened: np.ndarray) -> np.ndarray:
         """Apply D⁻¹."""
         product = self.source(self.observe(whitened))

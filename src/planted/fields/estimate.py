@@ -2,13 +2,39 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
+
+
+class Photons(NamedTuple):
+    """Counted data: a value is `floor` plus a number of photons, each of which adds `size`."""
+
+    size: np.ndarray
+    floor: float = 0.0
+
+
+class Covariates(NamedTuple):
+    """Centred columns of unit sd, at the data and where the field is wanted, and their sd."""
+
+    names: list[str]
+    scales: np.ndarray
+    seen: np.ndarray
+    wanted: np.ndarray
+
+    def effects(self, coefficients: np.ndarray, covariance: np.ndarray) -> list[dict[str, Any]]:
+        """What a unit of each adds to the field, from the coefficients of the columns."""
+        errors = np.sqrt(np.diag(covariance))
+        return [
+            {"name": name, "effect": coefficient / scale, "sd": error / scale}
+            for name, scale, coefficient, error in zip(
+                self.names, self.scales, coefficients, errors, strict=True
+            )
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +51,22 @@ class Problem:
     spectrum: Callable[[np.ndarray], np.ndarray] | None
     outliers: bool
     samples: int
+    positive: bool | None = None
+    photons: Photons | None = None
+    """With these, `noise` is only the read noise."""
     profile: np.ndarray | None = None
     """Where the noise is not given but is seen to vary, its sd up to a factor."""
+    stated: float | None = None
+    """The sd of error bars that the finest detail falls far short of, as correlated noise does."""
+    covariates: Covariates | None = None
+    places: np.ndarray | None = None
+    """(values, axes), unless the values are on a grid."""
+    at: np.ndarray | None = None
+    """The places at which the field is wanted, if they are not the data's."""
+    spherical: bool = False
+    """Whether the first three axes of the places are a unit vector."""
+    periodic: tuple[int, ...] = ()
+    """The axes of a grid whose ends meet, as longitude does."""
 
     def errors(self) -> np.ndarray:
         """The sd of each value's noise: up to a factor, unless `noise` is given."""
@@ -36,8 +76,11 @@ class Problem:
 
     def needs_grid(self) -> bool:
         """Whether it asks for something that only the method for grids can do."""
-        given = self.kernel is not None or self.spectrum is not None
-        return given or self.nonlinearity != 0 or self.model == "lognormal"
+        return self.kernel is not None or self.spectrum is not None or self.nonlinearity != 0
+
+
+Predictor = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From a mask of the data to hide: their mean, and variance without noise, given the others."""
 
 
 @dataclass(kw_only=True)
@@ -57,3 +100,10 @@ class Estimate:
     noise: np.ndarray
     spectrum: pd.DataFrame = field(default_factory=pd.DataFrame)
     learned: dict[str, Any] = field(default_factory=dict)
+    predict: Predictor | None = None
+    check: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def widen(self, factor: np.ndarray) -> None:
+        """Multiply the error bars, and the spread of the samples."""
+        self.sd = self.sd * factor
+        self.samples = self.mean + (self.samples - self.mean) * factor

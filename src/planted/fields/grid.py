@@ -15,15 +15,28 @@ from planted.core.threads import Item, Output, thread_map
 
 
 class Grid:
-    """The field of `shape` lies in the first corner of a larger periodic grid, `padded`."""
+    """The field of `shape` lies in the first corner of a larger periodic grid, `padded`.
+
+    `margin` is the least room to leave, along each axis or all. `periodic` axes of even length get
+    none.
+    """
 
     def __init__(
-        self, shape: tuple[int, ...], margin: int | None = None, dtype: type = np.float32
+        self,
+        shape: tuple[int, ...],
+        margin: int | list[int] | None = None,
+        dtype: type = np.float32,
+        periodic: tuple[int, ...] = (),
     ) -> None:
         self.shape = shape
         self.dtype = dtype
-        halves = [(length + _margin(length, len(shape), margin) + 1) // 2 for length in shape]
-        self.padded = tuple(2 * fft.next_fast_len(half, real=True) for half in halves)
+        margins = np.broadcast_to(margin or 0, len(shape)).tolist()
+        self.padded = tuple(
+            length
+            if axis in periodic and length % 2 == 0
+            else _padded(length, len(shape), margins[axis])
+            for axis, length in enumerate(shape)
+        )
         self.size = math.prod(self.padded)
         self.inside = tuple(slice(length) for length in shape)
 
@@ -41,7 +54,7 @@ class Grid:
 
     def embed(self, values: np.ndarray) -> np.ndarray:
         """Pad with zeros."""
-        field = np.zeros(self.padded, self.dtype)
+        field: np.ndarray = np.zeros(self.padded, self.dtype)
         field[self.inside] = values
         return field
 
@@ -97,11 +110,11 @@ class Grid:
     @cached_property
     def multiplicity(self) -> np.ndarray:
         """How many modes each stored one stands for, along the last axis."""
-        count = np.full(self.padded[-1] // 2 + 1, 2, self.dtype)
+        count: np.ndarray = np.full(self.padded[-1] // 2 + 1, 2, self.dtype)
         count[[0, -1]] = 1
         return count
 
 
-def _margin(length: int, dimensions: int, least: int | None) -> int:
+def _padded(length: int, dimensions: int, least: int) -> int:
     usual = min(max(length // 4, 8), (4096, 48, 16)[dimensions - 1])
-    return max(usual, least or 0)
+    return 2 * fft.next_fast_len((length + max(usual, least) + 1) // 2, real=True)

@@ -1,17 +1,18 @@
-"""Reconstruct a field on a grid: test for it, learn its statistics, filter, and draw error bars."""
+"""The members of the family on a grid: test for a field, then fit those that suit the data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import ndimage
 
 from planted.core import progress
 from planted.core.errors import PlantedError
 from planted.fields import (
     detection,
-    few_photons,
+    likelihood,
     noise_profile,
     outliers,
     posterior,
@@ -24,80 +25,77 @@ from planted.fields.grid import Grid
 from planted.fields.instrument import Instrument
 from planted.fields.learning import QUIETEST, Learner
 from planted.fields.links import Exponential, Quadratic
+from planted.fields.sources import reconstruct_sources
 
 _QUIETEST_REGION = 0.1
 """As a share of the median noise; the solver would crawl for a quieter one."""
 
 
-def reconstruct_grid(problem: Problem, rng: np.random.Generator) -> Estimate:
-    """The posterior of the field."""
-    values, noise = problem.values, problem.noise
-    if noise is None and problem.operator is None:
+def members(problem: Problem, rng: np.random.Generator) -> Iterator[Estimate]:
+    """The posterior under each model that could describe the data, the plainest first."""
+    gaussian, lone = _gaussian(problem)
+    instrument = Instrument(_grid(problem), problem.kernel, problem.operator)
+    known, data, weights = _without(gaussian, lone)
+    flat: np.ndarray | float = 1.0
+    if problem.operator is not None:
+        flat = instrument.view(np.ones(instrument.grid.padded, np.float32)).reshape(data.shape)
+    units = scaling.linear(data, weights, flat)
+    structured, varies = _test(gaussian, instrument, units, data, weights)
+    told = problem.spectrum is not None and (units.scale or gaussian.noise is not None)
+    units.scale = units.scale or float(weights.max() ** -0.5 if told else 0)
+
+    def fitted() -> Iterator[Estimate]:
+        if not structured and not told:
+            yield _nothing(gaussian, instrument, units, lone, rng)
+            return
+        free = problem.operator is None and problem.spectrum is None and problem.nonlinearity == 0
+        free &= problem.model is None and problem.positive is not False
+        dark = free and scaling.is_dark(data[known])
+        # Behind a blur, or with few photons, a Gaussian field rings below zero about each source.
+        if (dark and problem.kernel is not None) or (free and likelihood.are_few(problem)):
+            yield reconstruct_sources(problem, lone, rng)
+            return
+        stationary = _stationary(problem, gaussian, instrument, units, lone, rng)
+        yield stationary
+        if dark and np.nanmax(stationary.noise) > 2 * np.nanmedian(stationary.noise):
+            yield reconstruct_sources(problem, stationary.outliers, rng)
+
+    for estimate in fitted():
+        estimate.learned["found"] = bool(structured or varies)
+        yield estimate
+
+
+def _gaussian(problem: Problem) -> tuple[Problem, np.ndarray]:
+    """The problem with a variance for each value, perhaps up to a factor, and its outliers."""
+    values, lone = problem.values, np.zeros(problem.values.shape, bool)
+    if problem.photons is not None:
+        if problem.outliers and problem.noise is None and problem.operator is None:
+            lone = likelihood.hot_pixels(values, problem.photons)
+        level = likelihood.mean_level(problem, np.isfinite(values) & ~lone)
+        return replace(problem, noise=np.sqrt(likelihood.variance(problem, level))), lone
+    if problem.noise is None and problem.operator is None:
         profile = noise_profile.relative_sd(values)
         if profile is not None:
             problem = replace(problem, profile=np.maximum(profile, _QUIETEST_REGION))
-    grid = Grid(problem.shape, None if problem.kernel is None else max(problem.kernel.shape))
-    instrument = Instrument(grid, problem.kernel, problem.operator)
-    lone = np.zeros(values.shape, bool)
     if problem.outliers and (problem.operator is None or values.shape == problem.shape):
         lone = outliers.spikes(values, problem.errors())
-    photons = None
-    if noise is None and problem.operator is None and problem.nonlinearity == 0:
-        photons = None if problem.model == "lognormal" else few_photons.counts(values, lone)
-    if photons is not None:
-        lone = few_photons.improbable(photons, lone)
-        problem = replace(problem, model="linear", profile=None)
-    known, data, weights = _without(problem, lone)
-    flat: np.ndarray | float = 1.0
-    if problem.operator is not None:
-        flat = instrument.view(np.ones(grid.padded, grid.dtype)).reshape(values.shape)
-    units = scaling.linear(data, weights, flat)
+    return problem, lone
 
-    structured = varies = False
-    if units.scale > 1e-14 * np.abs(data).max():
-        centred = known * (data - units.baseline) / units.scale
-        test = partial(detection.structure_through, instrument)
-        tested = centred, weights / weights.max()
-        unmapped = noise is None and problem.operator is None
-        chance = noise_profile.despite_bursts(test, *tested) if unmapped else test(*tested)
-        structured = chance < detection.FALSE_ALARMS
-        if noise is not None:
-            varies = detection.excess(centred * units.scale, weights) < detection.FALSE_ALARMS
-            structured |= varies and (
-                chance < 0.05 or instrument.mixes or problem.nonlinearity != 0
+
+def _grid(problem: Problem) -> Grid:
+    """A gap at one edge must lie further from the opposite edge than from the data beside it."""
+    margins = [0] * len(problem.shape) if problem.kernel is None else list(problem.kernel.shape)
+    gaps = np.isnan(problem.values)
+    step = int((gaps.size / 20_000) ** (1 / gaps.ndim)) + 1
+    coarse = gaps[(slice(None, None, step),) * gaps.ndim]
+    if problem.operator is None and coarse.any() and not coarse.all():
+        depth = step * (ndimage.distance_transform_edt(coarse) - 1)
+        for axis, length in enumerate(problem.shape):
+            deepest = depth.take([0, -1], axis).max()
+            margins[axis] = max(
+                margins[axis], min(int(4 * deepest), length // max(gaps.ndim - 1, 1))
             )
-    if structured or (problem.spectrum is not None and (units.scale or noise is not None)):
-        units.scale = units.scale or float(weights.max() ** -0.5)
-        if photons is not None and (sd := few_photons.mean_noise(values[known], photons[known])):
-            problem = replace(problem, noise=np.full(values.shape, sd))
-            weights = known / sd**2
-        chosen = _choose_units(problem, data, weights, units)
-        if isinstance(chosen.link, Exponential) and lone.any():
-            # The peaks of a rough log-normal field stand alone, but not in its logarithm.
-            lone &= outliers.spikes(chosen.link.invert((values - chosen.level) / chosen.scale))
-            known, data, weights = _without(problem, lone)
-        if isinstance(chosen.link, Exponential) and noise is None and problem.operator is None:
-            shot = shot_noise.measure(data, known)
-            if shot is not None and shot.pure:
-                # Left to be learned, the lopsided noise of a few photons would pass for the field.
-                counted = reconstruct_grid(replace(problem, noise=shot.sd, profile=None), rng)
-                if not _loses_a_source(counted):
-                    return counted
-                chosen = units if problem.model is None else chosen
-            elif shot is not None:
-                weights = known * (np.median(shot.sd) / shot.sd) ** 2
-        filtered = _filter(problem, instrument, chosen, data, weights, rng)
-        if filtered is None and problem.model == "lognormal":
-            raise PlantedError("A log-normal field could not be fitted. Leave out model.")
-        estimate = filtered or _filter(problem, instrument, units, data, weights, rng)
-        assert estimate is not None
-        estimate.outliers = lone
-        if photons is not None:
-            estimate = few_photons.follow_brightness(estimate, values, estimate.fitted)
-    else:
-        estimate = _nothing(problem, instrument, units, lone, rng)
-    estimate.learned["found"] = bool(structured or varies)
-    return estimate
+    return Grid(problem.shape, margins, periodic=problem.periodic)
 
 
 def _without(problem: Problem, lone: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -107,13 +105,76 @@ def _without(problem: Problem, lone: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return known, np.where(known, problem.values, 0.0), weights
 
 
-def _loses_a_source(estimate: Estimate) -> bool:
-    """Whether a bright spot, which a calm background made implausible, is left in the residuals."""
-    from scipy import ndimage
+def _test(
+    problem: Problem,
+    instrument: Instrument,
+    units: scaling.Scaling,
+    data: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[bool, bool]:
+    """Whether neighbours share anything, and whether the data scatter more than a stated noise."""
+    if units.scale <= 1e-14 * np.abs(data).max():
+        return False, False
+    centred = (weights > 0) * (data - units.baseline) / units.scale
+    test = partial(detection.structure_through, instrument)
+    tested = centred, weights / weights.max()
+    unmapped = problem.noise is None and problem.operator is None
+    chance = noise_profile.despite_bursts(test, *tested) if unmapped else test(*tested)
+    # The χ² of counts is too lopsided for this test.
+    stated = problem.noise is not None and problem.photons is None
+    varies = stated and detection.excess(centred * units.scale, weights) < detection.FALSE_ALARMS
+    hinted = chance < 0.05 or instrument.mixes or problem.nonlinearity != 0
+    return chance < detection.FALSE_ALARMS or (varies and hinted), varies
 
-    residual = np.nan_to_num(np.where(estimate.outliers, 0, estimate.residual)).squeeze()
-    local = ndimage.uniform_filter(residual, 3) * 3 ** (residual.ndim / 2)
-    return estimate.learned["model"] == "independent" or bool(local.max() > 7)
+
+def _stationary(
+    problem: Problem,
+    gaussian: Problem,
+    instrument: Instrument,
+    units: scaling.Scaling,
+    lone: np.ndarray,
+    rng: np.random.Generator,
+) -> Estimate:
+    """A Gaussian field behind the link that suits the data."""
+    values, stated = problem.values, problem.noise if problem.photons is None else None
+    known, data, weights = _without(gaussian, lone)
+    chosen = _choose_units(gaussian, data, weights, units)
+    lognormal = isinstance(chosen.link, Exponential)
+    if isinstance(chosen.link, Exponential) and lone.any() and problem.photons is None:
+        # The peaks of a rough log-normal field stand alone, but not in its logarithm.
+        lone = lone & outliers.spikes(chosen.link.invert((values - chosen.level) / chosen.scale))
+        known, data, weights = _without(gaussian, lone)
+    if stated is not None and problem.operator is None and problem.spectrum is None:
+        gaussian = likelihood.with_error_bars(gaussian, known)
+    elif lognormal and problem.photons is not None:
+        total, count = (ndimage.gaussian_filter(x, 1.3) for x in (data, known * 1.0))
+        dimmest = problem.photons.floor + problem.photons.size
+        level = np.maximum(total / np.maximum(count, 1e-30), dimmest)
+        gaussian = replace(gaussian, noise=np.sqrt(likelihood.variance(problem, level)))
+    elif lognormal and gaussian.noise is None and problem.operator is None:
+        shot = shot_noise.measure(data, known)
+        if shot is not None:
+            # Left to be learned, the lopsided noise of a few photons would pass for the field.
+            profile = shot.sd / np.median(shot.sd)
+            gaussian = replace(gaussian, noise=shot.sd if shot.pure else None, profile=profile)
+    weights = _without(gaussian, lone)[2]
+    estimate = _filter(gaussian, instrument, chosen, data, weights, rng)
+    if estimate is None and problem.model == "lognormal":
+        raise PlantedError("A log-normal field could not be fitted. Leave out model.")
+    estimate = estimate or _filter(gaussian, instrument, units, data, weights, rng)
+    assert estimate is not None
+    estimate.outliers = lone
+    if gaussian.stated and "noise_correlation" not in estimate.learned:
+        # The error bars cannot be told apart from the field, so they are taken as they stand.
+        weights = _without(problem, lone)[2]
+        estimate = _filter(problem, instrument, chosen, data, weights, rng) or estimate
+        estimate.outliers = lone
+    elif stated is not None and gaussian.noise is None and not gaussian.stated:
+        extra = np.nanmedian(estimate.noise**2 - stated**2)
+        estimate.learned["extra_scatter"] = math.sqrt(max(extra, 0))
+    if problem.photons is not None and not lognormal:
+        return likelihood.follow_brightness(estimate, problem)
+    return estimate
 
 
 def _nothing(
@@ -123,6 +184,8 @@ def _nothing(
     lone: np.ndarray,
     rng: np.random.Generator,
 ) -> Estimate:
+    if problem.photons is not None:  # Their noise has just been put down to their mean rate.
+        problem = replace(problem, noise=None, profile=problem.noise)
     centred = problem.values - units.baseline
     shape = problem.shape if instrument.mixes else None
     estimate = white.unstructured(replace(problem, values=centred), lone, shape, rng)
@@ -150,11 +213,12 @@ def _choose_units(
                 "A log-normal field is positive, but these data are not. Use linear."
             )
         return scaling.Scaling(base.level, base.baseline, float(base.level), Exponential())
-    if problem.model == "lognormal" or (problem.model is None and problem.spectrum is None):
+    free = problem.model is None and problem.spectrum is None and problem.kernel is None
+    if problem.model == "lognormal" or free:
         units = scaling.lognormal(data, weights > 0, insist=problem.model is not None)
         if units is not None:
             return units
-    if problem.spectrum is not None:
+    if problem.spectrum is not None or problem.periodic:
         return base
     shift = np.zeros(data.ndim)
     if (kernel := problem.kernel) is not None:
@@ -197,15 +261,10 @@ def _filter(
     learner = learn(with_link=not weak)
     if weak and not (weak := _is_weak(units, scaled, learner.wiener.weights)):
         learner = learn(with_link=True)
-    lognormal = isinstance(units.link, Exponential)
     if learner.failed:
         return None
     with progress.stage("Drawing error bars"):
-        estimate = posterior.on_grid(problem, learner, units, rng, first_order=weak)
-    if lognormal and problem.model is None and instrument.mixes:
-        fits = learner.settled and np.nanmean(estimate.residual[weights > 0] ** 2) < 1.5
-        return estimate if fits else None
-    return estimate
+        return posterior.on_grid(problem, learner, units, rng, first_order=weak)
 
 
 def _is_weak(units: scaling.Scaling, scaled: np.ndarray, weights: np.ndarray | None) -> bool:

@@ -1,5 +1,6 @@
 """Check what a caller gives `reconstruct`, and convert it once."""
 
+import functools
 import math
 import numbers
 from typing import TYPE_CHECKING, Any
@@ -58,20 +59,43 @@ def noise_map(noise: Any, values: np.ndarray) -> np.ndarray | None:
     return np.where(known, sd, np.median(sd[known]) if known.any() else 1.0)
 
 
+def exposure_map(exposure: Any, values: np.ndarray) -> np.ndarray:
+    """One exposure for each value. A value without any becomes a gap, in place."""
+    given = real_array("exposure", exposure)
+    try:
+        each = np.broadcast_to(given, values.shape)
+    except ValueError as error:
+        raise PlantedError(
+            f"exposure has shape {given.shape} and the data {values.shape}. Give one, or one each."
+        ) from error
+    if (each < 0).any() or not (each > 0).any():
+        raise PlantedError("exposure must be positive, or zero in gaps. Check it.")
+    values[~(each > 0)] = np.nan
+    return np.where(each > 0, each, np.median(each[each > 0]))
+
+
 def kernel(psf: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     """The point spread function, with unit sum, or None if there is no blur."""
     if psf is None:
         return None
     array = real_array("psf", psf)
     if array.ndim == 0:
-        check_positive("psf", float(array), zero=True)
-        if array > max(shape) / 4:
-            raise PlantedError(f"psf is {array:g} pixels, over a quarter of the field. Check it.")
-        return gaussian_kernel(float(array), len(shape)) if array > 0.1 else None
+        array = np.full(len(shape), array)
+    elif array.shape != (len(shape),):
+        return _given_kernel(array, shape)
+    for width in array.tolist():
+        check_positive("psf", width, zero=True)
+        if width > max(shape) / 4:
+            raise PlantedError(f"psf is {width:g} pixels, over a quarter of the field. Check it.")
+    lines = [gaussian_kernel(width, 1) if width > 0.1 else np.ones(1) for width in array]
+    return functools.reduce(np.multiply.outer, lines) if array.max() > 0.1 else None
+
+
+def _given_kernel(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if array.ndim != len(shape):
         raise PlantedError(
             f"psf has {array.ndim} dimension(s) and the field {len(shape)}. Give a kernel like the "
-            "field, or one sd in pixels."
+            "field, or an sd in pixels for all axes or for each."
         )
     if not array.sum() > 1e-6 * np.abs(array).sum():
         raise PlantedError("psf must be finite and have a positive sum. For others, use response.")

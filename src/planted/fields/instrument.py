@@ -8,6 +8,7 @@ non-linear response enters.
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import fft
 
 from planted.fields.grid import Grid
 
@@ -35,7 +36,7 @@ class Instrument:
     ) -> None:
         self.grid = grid
         self.operator = operator
-        self.blur = None if kernel is None else _optical_transfer(grid, kernel)
+        self.blur = None if kernel is None else optical_transfer(kernel, grid.padded, grid.dtype)
         self.mixes = kernel is not None or operator is not None
         self.transfer = np.ones((), grid.dtype) if self.blur is None else np.abs(self.blur) ** 2
         self._coverage: np.ndarray | None = None
@@ -84,7 +85,7 @@ class Instrument:
         from scipy.ndimage import uniform_filter
 
         rng = np.random.default_rng(0)
-        coverage = np.zeros(self.grid.padded, self.grid.dtype)
+        coverage: np.ndarray = np.zeros(self.grid.padded, self.grid.dtype)
         power = np.zeros_like(self.grid.wavenumber)
         for _ in range(_PROBES):
             field = self._scatter(np.sqrt(weights) * rng.choice([-1, 1], weights.size))
@@ -114,10 +115,9 @@ def gaussian_kernel(width: float, dimensions: int) -> np.ndarray:
     return kernel / kernel.sum()
 
 
-def _optical_transfer(grid: Grid, kernel: np.ndarray) -> np.ndarray:
-    wrapped = np.zeros(grid.padded, grid.dtype)
-    offsets = [
-        (np.arange(n) - n // 2) % size for n, size in zip(kernel.shape, grid.padded, strict=True)
-    ]
+def optical_transfer(kernel: np.ndarray, padded: tuple[int, ...], dtype: type) -> np.ndarray:
+    """The Fourier transform of a kernel that is centred on the pixel ``shape // 2``."""
+    wrapped: np.ndarray = np.zeros(padded, dtype)
+    offsets = [(np.arange(n) - n // 2) % size for n, size in zip(kernel.shape, padded, strict=True)]
     np.add.at(wrapped, np.ix_(*offsets), kernel)
-    return grid.modes(wrapped) * grid.size**0.5
+    return fft.rfftn(wrapped)

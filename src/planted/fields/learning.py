@@ -72,7 +72,7 @@ class Learner:
         with progress.stage("Learning the spectrum") as advance:
             for done in range(25 if self.link is None else 40):
                 self.filter(ROUGH_TOLERANCE)
-                pace = 1 / (1 + max(done - 6, 0) / 4)
+                noise, pace = self.noise, 1 / (1 + max(done - 6, 0) / 4)
                 moved = 0.0 if fixed else self._refit(pace, hold_noise=done < self.held_rounds)
                 if (bent := self.straightening) is not None:
                     moved += bent.move(self.wiener, self.target, self.whitened, self.errors, pace)
@@ -81,11 +81,13 @@ class Learner:
                         return
                 self._rebuild()
                 advance()
-                if moved < 4 + 0.004 * self.wiener.measured_modes and done >= self.held_rounds:
+                # Faint noise slides down slowly, by steps that each gain little.
+                steady = abs(math.log(self.noise / noise)) < 0.1 and done >= self.held_rounds
+                if steady and moved < 4 + 0.004 * self.wiener.measured_modes:
                     self.settled = True
                     return
 
-    def filter(self, tolerance: float) -> None:
+    def filter(self, tolerance: float, final: bool = False) -> None:
         """Solve for the data and for each simulation, starting from the last answers."""
         wiener = self.wiener
         source = wiener.source(self.target)
@@ -93,10 +95,12 @@ class Learner:
             source += wiener.amplitude * self.straightening.pull
 
         def solve(index: int) -> np.ndarray:
+            if index < 0 and final and self.straightening is None:
+                return wiener.estimate(self.target, tolerance, self.whitened)
             if index < 0:
                 return wiener.solve(source, tolerance, self.whitened)
             start = self.errors[index] if self.errors else None
-            return wiener.error(self.probes[index], tolerance, start)
+            return (wiener.sample if final else wiener.error)(self.probes[index], tolerance, start)
 
         self.whitened, *errors = self.grid.map(solve, range(-1, len(self.probes)))
         self.errors = list(errors)

@@ -4,7 +4,7 @@ One family covers the usual kernels. A quality of 1/2 is the Matérn-3/2 process
 to a damped random walk, and a high one is a spectral line.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,19 +18,28 @@ LINE_QUALITY = 5.0
 
 @dataclass(frozen=True)
 class Points:
-    """Sorted times, with values and noise variances (infinite in gaps), and the local drive."""
+    """Sorted times with their values, and the local drive.
+
+    The noise has the variance that is `stated`, plus a learned multiple of `variances`, which are
+    infinite in gaps.
+    """
 
     times: np.ndarray
     values: np.ndarray
     variances: np.ndarray
     drive: np.ndarray
+    stated: np.ndarray
 
     def __len__(self) -> int:
         return len(self.times)
 
     def take(self, chosen: np.ndarray) -> "Points":
         """Some of the points."""
-        return Points(*(a[chosen] for a in (self.times, self.values, self.variances, self.drive)))
+        return Points(*(getattr(self, column.name)[chosen] for column in fields(self)))
+
+    def without(self, hidden: np.ndarray) -> "Points":
+        """With gaps in place of some points."""
+        return self.changed(variances=np.where(hidden, np.inf, self.variances))
 
     def changed(self, **changes: np.ndarray) -> "Points":
         """The same times with other values, variances or drive."""
@@ -88,6 +97,19 @@ class Model:
         """One more oscillator."""
         return Model(np.append(self.parameters, np.log([variance, frequency, quality])))
 
+    def changed(self, index: int, **new: float) -> "Model":
+        """With another variance, frequency or quality for one oscillator."""
+        parameters = self.parameters.copy()
+        for name, value in new.items():
+            parameters[3 * index + 1 + ("variance", "frequency", "quality").index(name)] = np.log(
+                value
+            )
+        return Model(parameters)
+
+    def noise_of(self, points: Points) -> np.ndarray:
+        """Each point's noise variance."""
+        return points.stated + self.noise * points.variances
+
     def density(self, frequency: np.ndarray) -> np.ndarray:
         """The two-sided power spectral density, at cycles per unit time."""
         variance, centre, quality = self.oscillators.T[:, :, None]
@@ -115,7 +137,7 @@ class Model:
 
     def innovations(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """The error of predicting each point from the earlier ones, and its variance."""
-        noise = self.noise * points.variances
+        noise = self.noise_of(points)
         scratch = np.empty((1, 2 * len(self.oscillators)))
         predicted, variance = kalman.forward(
             *self._steps(points), self.restless, points.drive, points.values[None], noise, scratch
@@ -126,7 +148,7 @@ class Model:
     def smooth(self, points: Points, rows: np.ndarray | None = None) -> Smoothed:
         """The posterior given all points, for their values or for each of `rows`."""
         rows = points.values[None] if rows is None else rows
-        steps, noise = self._steps(points), self.noise * points.variances
+        steps, noise = self._steps(points), self.noise_of(points)
         links = np.empty((len(points), 2 * len(self.oscillators)))
         predicted, variance = kalman.forward(
             *steps, self.restless, points.drive, rows, noise, links

@@ -9,12 +9,23 @@ import math
 
 import numpy as np
 
+FAR = 4.0
+"""A deviation, in sd, that one given value hardly ever reaches by chance."""
 _CROWDED = 0.005
 
 
 def threshold(count: int) -> float:
     """A deviation, in sd, that Gaussian noise hardly ever reaches in `count` values."""
-    return max(4.0, math.sqrt(2 * math.log(count)) + 0.8)
+    return max(FAR, math.sqrt(2 * math.log(count)) + 0.8)
+
+
+def beyond_chance(sizes: np.ndarray, suspects: int, count: int, neighbours: int) -> np.ndarray:
+    """Whether clusters of these sizes are more probably the field than outliers that meet.
+
+    Of `count` values, `suspects` stand out, and each has so many `neighbours`.
+    """
+    meeting = neighbours * suspects / count / 2
+    return (sizes > 1) & (suspects * meeting ** (sizes - 1.0) < 0.5)
 
 
 def robust_sd(values: np.ndarray) -> float:
@@ -96,7 +107,8 @@ def _lone(scaled: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
         size = np.abs(height[where]) * np.broadcast_to(noise, scaled.shape)[where]
         skirt = np.ma.median(np.abs(near - far), axis=0).filled(0)
         across = np.ma.masked_invalid([shifted(s)[where] - shifted(-s)[where] for s in steps])
-        allowed = 0.1 * size + size / np.abs(height[where]) * scale
+        usual = size / np.abs(height[where]) * scale
+        allowed = np.minimum(0.1 * size + usual, 3 * usual)
         lone[where] = (skirt < allowed) & (
             np.ma.median(np.abs(across), axis=0).filled(0) < size / 2
         )

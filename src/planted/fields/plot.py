@@ -4,8 +4,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from planted.core.report import COLORS, Section, literal
+from planted.fields.inputs import positions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,6 +37,26 @@ def sections(result: "Reconstruction") -> list[Section]:
             size=(10, 3.2),
         ),
     ]
+    if not result.check.empty:
+        text = (
+            "Data were hidden, singly and in shapes like the real gaps, and predicted from the "
+            "rest. Coverage is the share that fell within the 95% intervals, before and after the "
+            "sd was multiplied by the factor."
+        )
+        parts.append(Section("Check on hidden values", text, table=result.check))
+    if lines := result.summary.get("lines"):
+        text = "The data are folded on the strongest period. A wrong one would show no shape."
+        table = pd.DataFrame(lines)
+        if "aliases" in table:
+            table["aliases"] = [
+                ", ".join(f"{alias['period']:.6g} ({alias['probability']:.2f})" for alias in rivals)
+                for rivals in table["aliases"]
+            ]
+            table["period"] = [f"{period:.8g}" for period in table["period"]]
+        parts.append(Section("Periods", text, partial(_folded, result=result), (10, 3.2), table))
+    if terms := result.summary.get("covariates"):
+        text = "What a unit of each covariate, or each label, adds to the field."
+        parts.append(Section("Covariates", text, table=pd.DataFrame(terms)))
     if len(result.outliers):
         text = "These values were set aside. If they are real, turn outliers off."
         parts.append(Section("Outliers", text, table=result.outliers))
@@ -53,9 +75,10 @@ def overview(figure: "Figure", result: "Reconstruction") -> None:
     # A few points of prediction must not set the scales on which all the data are drawn.
     levels = np.append(result.mean, result.fitted) if scattered else result.mean
     low, high = np.nanquantile(levels, [0.001, 0.9995])
-    high = max(high, low + result.summary["noise"])
+    if result.summary["model"] != "sources":
+        high = max(high, low + result.summary["noise"])
     norm: Any = colors.Normalize(low, high)
-    if result.summary["model"] == "lognormal":
+    if result.summary["model"] in ("lognormal", "sources"):
         norm = colors.PowerNorm(0.5, low, high)
     left, middle, right = figure.subplots(1, 3, sharex=scattered, sharey=scattered)
     same_units = result.settings["response"] is None
@@ -80,6 +103,20 @@ def checks(figure: "Figure", result: "Reconstruction") -> None:
     right.stairs(counts, edges, fill=True, alpha=0.5)
     right.plot(edges, np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi), color=COLORS[1])
     right.set(title="Residuals against a Gaussian", xlabel="sd", yticks=[])
+
+
+def _folded(figure: "Figure", result: "Reconstruction") -> None:
+    """The data against the phase of the strongest line, less what is slower than it."""
+    period, times = result.summary["lines"][0]["period"], positions(result.coordinates)[:, 0]
+    used = np.isfinite(result.residual) & (np.abs(result.residual) < 5)
+    data = pd.Series(result.data[used], times[used]).sort_index()
+    if (each := int(period / np.ptp(data.index) * len(data))) >= 8:
+        data -= data.rolling(each, center=True).mean()
+    data, axes = data.iloc[_thinned(len(data))], figure.subplots()
+    phase = data.index.to_numpy() / period % 1
+    size = 2 if len(data) > 500 else 5
+    axes.plot(np.append(phase, phase + 1), np.tile(data.to_numpy(), 2), ".", markersize=size)
+    axes.set(xlabel="phase", ylabel=literal(result.summary.get("unit", "")), xlim=(0, 2))
 
 
 def _is_series(result: "Reconstruction") -> bool:
@@ -145,10 +182,19 @@ def _show(
         return None
     plane = values[len(values) // 2] if values.ndim == 3 else values
     step = max(plane.shape) // _MOST_PIXELS + 1
-    origin = "lower" if result.origin.get("format") == "fits" else "upper"
+    origin = "lower" if _rows_go_up(result.origin) else "upper"
     axes.set(xticks=[], yticks=[])
     aspect = "equal" if max(plane.shape) < 4 * min(plane.shape) else "auto"
     return axes.imshow(plane[::step, ::step], origin=origin, aspect=aspect, **style)  # type: ignore[arg-type]
+
+
+def _rows_go_up(origin: dict[str, Any]) -> bool:
+    """As in FITS, and in a map whose latitudes rise."""
+    if origin.get("format") != "netcdf":
+        return origin.get("format") == "fits"
+    rows = [name for name, size in origin["sizes"].items() if size > 1][-2]
+    values = origin["coordinates"].get(rows, {"values": [0]})["values"]
+    return bool(values[0] < values[-1])
 
 
 def _spectrum(axes: "Axes", result: "Reconstruction") -> None:
@@ -157,7 +203,13 @@ def _spectrum(axes: "Axes", result: "Reconstruction") -> None:
     table = result.spectrum
     axes.set_title("Spectrum")
     if table.empty:
-        axes.text(0.5, 0.5, "flat", ha="center", transform=axes.transAxes)
+        axes.text(
+            0.5,
+            0.5,
+            "not used" if result.summary["model"] == "sources" else "flat",
+            ha="center",
+            transform=axes.transAxes,
+        )
         axes.set(xticks=[], yticks=[])
         return
     frequency = table["frequency"]

@@ -1,11 +1,13 @@
 """From a learned model on a grid to the answer: mean, error bars, samples and spectrum."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from planted.fields import edges, scaling, uncertainty
+from planted.fields import correlated, edges, scaling, uncertainty
 from planted.fields.estimate import Estimate, Problem
 from planted.fields.learning import Learner
 from planted.fields.links import Exponential, Quadratic
@@ -13,6 +15,8 @@ from planted.fields.perturbation import FirstOrder
 from planted.fields.wiener import MOST_ITERATIONS, Filter
 
 _TOLERANCE = 5e-4
+_SINGLE_PRECISION = 5e7
+"""Past this contrast, rounding would spoil what the filter with edges puts into wide gaps."""
 
 
 def on_grid(
@@ -24,7 +28,7 @@ def on_grid(
     first_order: bool,
 ) -> Estimate:
     """Solve precisely, and return to the data's units."""
-    learner.filter(_TOLERANCE)
+    learner.filter(_TOLERANCE, final=True)
     grid, instrument, wiener = learner.grid, learner.instrument, learner.wiener
     whitened, errors = learner.whitened, learner.errors
     evidence, evidence_sd = uncertainty.log_evidence(wiener, learner.target, whitened, rng)
@@ -35,21 +39,23 @@ def on_grid(
     ceiling = np.inf if instrument.mixes else 1 / np.maximum(wiener.weights, 1e-20)
     model = {Exponential: "lognormal", Quadratic: "quadratic"}.get(type(units.link), "linear")
     adaptive = problem.model is None and problem.spectrum is None and model == "linear"
-    adaptive &= wiener.effort < MOST_ITERATIONS / 3
-    if adaptive and edges.has_edges(wiener, whitened, learner.probes[0].signal - errors[0]):
-        wiener, whitened = edges.adapt(wiener, wiener.source(learner.target), whitened, 1e-2)
-        rough, errors, model = np.minimum(rough * wiener.roughness**0.7, ceiling), [], "edges"
+    simulated = learner.probes[0].signal - errors[0]
+    adaptive = adaptive and wiener.effort < MOST_ITERATIONS / 3
+    adaptive &= instrument.mixes or wiener.contrast < _SINGLE_PRECISION
+    if adaptive and edges.has_edges(wiener, whitened, simulated):
+        wiener, whitened, rough = _with_edges(wiener, learner.target, whitened, rough)
+        rough, errors, model = np.minimum(rough, ceiling), [], "edges"
     mean = wiener.field(whitened)
     fitted = wiener.observe(whitened) + (learner.data - learner.target)
 
     count = int(np.clip(80_000 // grid.size, 2, 100)) + (instrument.operator is not None) * 12
     seeds = rng.spawn(max(count + count % 2 - len(errors), len(errors) % 2))
     tolerance = _TOLERANCE * (10 if model == "edges" else 1)
-    errors = errors + grid.map(lambda seed: wiener.error(wiener.probe(seed), tolerance), seeds)
+    errors = errors + grid.map(lambda seed: wiener.sample(wiener.probe(seed), tolerance), seeds)
     fields = [wiener.field(error) for error in errors]
     # These are drawn afresh, so that asking for samples does not change the error bars.
     draws = grid.map(
-        lambda seed: wiener.field(wiener.error(wiener.probe(seed), tolerance)),
+        lambda seed: wiener.field(wiener.sample(wiener.probe(seed), tolerance)),
         rng.spawn(problem.samples),
     )
     variance = uncertainty.calibrated_variance(grid, rough, fields)
@@ -68,6 +74,12 @@ def on_grid(
         mean, sharper = learner.straightening.sharpen(mean, variance, denied)
         draws, variance = [draw * np.sqrt(sharper / variance) for draw in draws], sharper
         fitted = learner.straightening.link.line(mean, variance).value
+    shelf = None
+    if model == "linear" and problem.operator is None and problem.spectrum is None:
+        shelf = _shelf(problem, learner, units)
+    if shelf is not None:
+        mean, variance, draws = _without_shelf(wiener, shelf, mean, fields, draws, rng)
+        fitted = instrument.view(mean)
     mean, variance = mean[grid.inside], variance[grid.inside]
     draws = [mean + draw[grid.inside] for draw in draws]
     if isinstance(units.link, Quadratic) and not first_order:
@@ -80,7 +92,7 @@ def on_grid(
     precision = instrument.release(learner.precision).reshape(fitted.shape).astype(float)
     used = precision > 0
     assumed = units.scale * np.sqrt(learner.noise / np.where(used, precision, precision.max()))
-    learned = {
+    learned: dict[str, Any] = {
         "model": model,
         "log_evidence": evidence,
         "log_evidence_sd": evidence_sd,
@@ -89,6 +101,13 @@ def on_grid(
     if isinstance(units.link, Quadratic):
         learned["nonlinearity"] = units.nonlinearity()
         learned["solution"] = "first order" if first_order else "non-perturbative"
+    noise = np.where(used, assumed, np.nan) if problem.noise is None else problem.noise
+    checkable = problem.operator is None and problem.spectrum is None and shelf is None
+    if shelf is not None:
+        learned["noise_correlation"] = shelf.width
+        shared = grid.average(shelf.on(grid)) + 1 / wiener.typical
+        noise = assumed = assumed * math.sqrt(shared * wiener.typical)
+        expected = 1.0
     return Estimate(
         mean=field,
         sd=sd,
@@ -96,10 +115,78 @@ def on_grid(
         fitted=fitted,
         residual=(problem.values - fitted) / assumed / math.sqrt(expected),
         outliers=np.zeros(problem.values.shape, bool),
-        noise=np.where(used, assumed, np.nan) if problem.noise is None else problem.noise,
+        noise=noise,
         spectrum=_spectrum_table(learner, 1.0 if model == "lognormal" else units.unit()),
         learned=learned,
+        predict=partial(_predict, learner, units, model, count // 2) if checkable else None,
     )
+
+
+def _with_edges(
+    wiener: Filter, target: np.ndarray, whitened: np.ndarray, rough: np.ndarray
+) -> tuple[Filter, np.ndarray, np.ndarray]:
+    """The filter, the whitened mean and the rough variance, once the roughness may vary."""
+    adapted, whitened = edges.adapt(wiener, wiener.source(target), whitened, 1e-2)
+    return adapted, whitened, rough * adapted.roughness**0.7
+
+
+def _predict(
+    learner: Learner, units: scaling.Scaling, model: str, count: int, hidden: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Filter again without the hidden data, by the model that was learned."""
+    full, grid, instrument = learner.wiener, learner.grid, learner.instrument
+    wiener = Filter(instrument, full.power, full.weights * instrument.hold(~hidden), full.slope)
+    whitened, rough = (
+        wiener.estimate(learner.target, _TOLERANCE),
+        uncertainty.rough_variance(wiener),
+    )
+    if model == "edges":
+        wiener, whitened, rough = _with_edges(wiener, learner.target, whitened, rough)
+    errors = grid.map(
+        lambda seed: wiener.sample(
+            wiener.probe(seed), _TOLERANCE * (10 if model == "edges" else 1)
+        ),
+        np.random.default_rng(0).spawn(min(count, 8)),
+    )
+    if isinstance(units.link, Exponential) and not instrument.mixes:
+        variance = uncertainty.levelled(grid, rough, [wiener.field(error) for error in errors])
+        mean, sd = units.moments(wiener.field(whitened)[grid.inside], variance[grid.inside])
+        return mean[hidden], sd[hidden] ** 2
+    rough = rough if full.slope is None else rough * np.maximum(full.slope**2, 1e-6)
+    variance = uncertainty.levelled(grid, rough, [wiener.observe(error) for error in errors])
+    seen = (wiener.observe(whitened) + learner.data - learner.target)[grid.inside].astype(float)
+    mean = units.baseline + units.scale * seen
+    return mean[hidden], units.scale**2 * variance[grid.inside][hidden].astype(float)
+
+
+def _shelf(problem: Problem, learner: Learner, units: scaling.Scaling) -> correlated.Shelf | None:
+    """Correlated noise, where the white noise was left to be learned."""
+    if problem.noise is not None or min(problem.shape) < 24:
+        return None
+    wiener, stated = learner.wiener, problem.stated and (problem.stated / units.scale) ** 2
+    return correlated.find(learner.spectrum, wiener.seen, 1 / wiener.typical, stated)
+
+
+def _without_shelf(
+    wiener: Filter,
+    shelf: correlated.Shelf,
+    mean: np.ndarray,
+    errors: list[np.ndarray],
+    draws: list[np.ndarray],
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """The field's share of the posterior of field and noise: its mean, variance and draws."""
+    grid = wiener.grid
+    gain = (shelf.field / (shelf.field + shelf.on(grid))).astype(grid.dtype)
+    gain.flat[0] = 1
+    unknown = np.sqrt(wiener.power * gain * (1 - gain))
+
+    def share(error: np.ndarray) -> np.ndarray:
+        return grid.field(gain * grid.modes(error) + unknown * grid.white(rng))
+
+    rough = uncertainty.rough_variance(wiener) + grid.average(unknown**2)
+    variance = uncertainty.calibrated_variance(grid, rough, list(map(share, errors)))
+    return grid.field(gain * grid.modes(mean)), variance, list(map(share, draws))
 
 
 def _expand(

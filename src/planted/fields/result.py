@@ -7,21 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from planted.core.errors import PlantedError, import_extra
 from planted.core.report import Section
 from planted.core.result import Result
+from planted.fields import wording
 from planted.fields.estimate import Estimate
 from planted.files.image import Measurements
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_MODELS = {
-    "linear": "a Gaussian field",
-    "lognormal": "a log-normal field",
-    "edges": "a field with sharp features",
-    "quadratic": "a Gaussian field behind a quadratic response",
-    "independent": "more scatter than the noise explains, but none that neighbours share",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -46,6 +40,9 @@ class Reconstruction(Result):
         also the data's power as ``measured`` and as the model ``expected``.
     outliers : DataFrame
         The values that were set aside: where, ``value`` and ``fitted``.
+    check : DataFrame
+        How values that were ``hidden``, singly and in blocks, were predicted: their ``count`` and
+        ``rmse``, the ``coverage_before`` and the ``coverage`` after the sd took on ``factor``.
     """
 
     kind: ClassVar[str] = "fields.Reconstruction"
@@ -60,6 +57,7 @@ class Reconstruction(Result):
     coordinates: pd.DataFrame
     spectrum: pd.DataFrame
     outliers: pd.DataFrame
+    check: pd.DataFrame = field(default_factory=pd.DataFrame)
     origin: dict[str, Any] = field(default_factory=dict)
     """What the input file said of itself, so that the answer can be written in its format."""
     notes: list[str] = field(default_factory=list)
@@ -96,7 +94,8 @@ class Reconstruction(Result):
         if high > 1.2 * low:
             summary["noise_range"] = [low, high]
         summary |= {"outliers": len(places), "residual_sd": np.sqrt(np.mean(good**2))}
-        if source is not None and source.origin.get("unit"):
+        summary |= _errors(estimate.sd, data, wanted is where or where is None, settings)
+        if source is not None and source.origin.get("unit") and settings["exposure"] is None:
             summary["unit"] = source.origin["unit"]
         return cls(
             table=table,
@@ -111,55 +110,28 @@ class Reconstruction(Result):
             coordinates=pd.DataFrame() if where is None else where,
             spectrum=estimate.spectrum,
             outliers=_beside(places, value=data[lone], fitted=estimate.fitted[lone]),
+            check=estimate.check,
             origin={} if source is None else source.origin,
             notes=[] if source is None else list(source.notes),
         )
 
     def describe(self) -> list[str]:
         """The verdict, the noise and the error, and anything that deserves a second look."""
-        summary = self.summary
-        unit = f" {summary['unit']}" if "unit" in summary else ""
-        known = np.count_nonzero(np.isfinite(self.data))
-        extent = f"{known:,} values ({1 - known / self.data.size:.0%} missing)"
-        if summary["found"]:
-            lines = [f"Found {_MODELS[summary['model']]} in {extent}."]
-        else:
-            lines = [f"Found no field: {extent} look like independent noise about a constant."]
-        lines.append(
-            f"The noise is {summary['noise']:.3g}{unit}, and the typical error of the result "
-            f"{np.nanmedian(self.sd):.3g}{unit}."
-        )
-        if "noise_range" in summary:
-            low, high = summary["noise_range"]
-            lines.append(
-                f"The noise varies from place to place, from {low:.3g} to {high:.3g}{unit}."
-            )
-        if "nonlinearity" in summary:
-            lines.append(
-                f"The nonlinearity is {summary['nonlinearity']:.3g} ({summary['solution']})."
-            )
-        if periods := [f"{line['period']:.6g}" for line in summary.get("lines", [])]:
-            dated = self.coordinates.dtypes.iloc[0].kind == "M"
-            days = " days" if dated else f", in units of {self.coordinates.columns[0]}"
-            which = "lines at periods" if len(periods) > 1 else "a line at a period"
-            lines.append(f"The spectrum has {which} of {', '.join(periods)}{days}.")
-        if summary["outliers"]:
-            lines.append(f"{summary['outliers']:,} outlier(s) were set aside, and are listed.")
-        if summary["residual_sd"] > 1.1 + 3 / known**0.5:
-            lines.append(
-                f"The residuals are {summary['residual_sd']:.2g} times as large as expected. "
-                "Check the noise and the psf, or leave the noise to be learned."
-            )
-        if self.settings["psf"] and np.nanmedian(self.sd) > 2 * np.nanstd(self.data):
-            lines.append(
-                "The error bars are wider than the data. Check that the psf is not too wide."
-            )
-        if not summary.get("converged", True):
-            lines.append(
-                "The fit did not settle, so the error bars are approximate. If the data have "
-                "almost no noise, give a larger noise."
-            )
-        return lines + self.notes
+        return wording.describe(self) + self.notes
+
+    def to_xarray(self) -> Any:
+        """A Dataset of ``mean`` and ``sd``, labelled as the NetCDF file or DataArray was."""
+        from planted.files import netcdf
+
+        if not self._is_like_input("netcdf"):
+            raise PlantedError("This result is not on an xarray's own grid. Use table or mean.")
+        encoded = netcdf.to_xarray(self.mean, self.sd, self.origin)
+        return import_extra("xarray", "geo").decode_cf(encoded, decode_timedelta=False)
+
+    def _is_like_input(self, form: str | None) -> bool:
+        """Whether the input had this format, and the field lies where its values did."""
+        there = self.mean.shape == self.data.shape and self.settings.get("at") is None
+        return there and self.origin.get("format") == form
 
     def draw(self, figure: "Figure") -> None:
         """The data, the mean and the sd."""
@@ -179,12 +151,23 @@ class Reconstruction(Result):
 
         if self.origin.get("format") == "light curve":
             image_writing.write_light_curve(folder / "mean.fits", self.table, self.origin)
-        elif (
-            self.origin.get("format") not in (None, "table") and self.mean.shape == self.data.shape
+        elif (form := self.origin.get("format")) not in (None, "table") and self._is_like_input(
+            form
         ):
             image_writing.write_pair(folder, self.mean, self.sd, self.origin)
         elif self.mean.ndim > 1:
             image_writing.write_pair(folder, self.mean, self.sd, {"format": "npy"})
+
+
+def _errors(
+    sd: np.ndarray, data: np.ndarray, at_data: bool, settings: dict[str, Any]
+) -> dict[str, float]:
+    """The median sd where there are data, and where there are none."""
+    seen = np.full(sd.shape, at_data)
+    if at_data and settings["response"] is None:
+        seen = np.isfinite(data)
+    parts = {"error_at_data": sd[seen], "error_in_gaps": sd[~seen & np.isfinite(sd)]}
+    return {name: float(np.nanmedian(part)) for name, part in parts.items() if part.size}
 
 
 def _beside(places: pd.DataFrame, **columns: np.ndarray) -> pd.DataFrame:

@@ -92,15 +92,27 @@ def quadratic(base: Scaling, nonlinearity: float | None) -> Scaling:
     return Scaling(level, base.baseline, base.scale, Quadratic(strength))
 
 
+def skew(values: np.ndarray) -> float:
+    """The third moment of the standardised values."""
+    centred = (values - values.mean()) / (values.std() or 1.0)
+    return float(np.mean(centred * centred * centred))
+
+
+def is_dark(values: np.ndarray) -> bool:
+    """Whether most values lie near the lowest, and that is not far below zero."""
+    lowest, middle, highest = np.quantile(values, [0.02, 0.5, 0.9999])
+    near = middle - lowest < 0.2 * (highest - lowest)
+    return bool(near and lowest > -0.2 * highest and skew(values) > 1)
+
+
 def lognormal(data: np.ndarray, known: np.ndarray, *, insist: bool) -> Scaling | None:
     """The field floor + eᵗ, if the data are positive but for noise, and heavy-tailed.
 
     The floor is the one that makes differences between neighbours most likely to be Gaussian.
     """
     values = data[known]
-    centred = (values - values.mean()) / values.std()
     lowest, middle, highest = np.quantile(values, [0.001, 0.5, 1.0])
-    if not insist and (np.mean(centred**3) < _LEAST_SKEW or lowest < -0.2 * highest):
+    if not insist and (skew(values) < _LEAST_SKEW or lowest < -0.2 * highest):
         return None
     pairs = known[..., 1:] & known[..., :-1]
     every = slice(None, None, np.count_nonzero(pairs) // 50_000 + 1)

@@ -14,6 +14,7 @@ from scipy import fft
 from planted.core.threads import thread_map
 from planted.fields.oscillators import Model, Points
 from planted.fields.outliers import robust_sd
+from planted.fields.sampling import lattice
 
 MOST_OSCILLATORS = 8
 _SAMPLE = 8000
@@ -25,29 +26,33 @@ _NOISE_FAVOUR = 1.0
 class Search:
     """Fits models to `points`. Long series are explored on a sample, and polished on the whole."""
 
-    def __init__(self, points: Points, learn_noise: bool) -> None:
-        self.points, self.learn_noise = points, learn_noise
+    def __init__(self, points: Points) -> None:
+        self.points, self.stated = points, float(np.median(points.stated))
         self.sample = _sample(points, _SAMPLE)
         self.span = float(points.times[-1] - points.times[0])
         self.cell = resolution(points.times)
         # An oscillator fast enough to follow a flare could pass for the noise everywhere else.
-        self.least_noise = max(0.8 * _flat_floor(self.sample), 1e-8) if points.drive.std() else 1e-8
+        floor = 0.8 * _flat_floor(self.sample) - self.stated if points.drive.std() else 0.0
+        self.least_noise = max(floor, 1e-8)
 
-    def first(self) -> Model:
-        """The best single oscillator."""
+    def first(self, broad: bool = False) -> Model:
+        """The best single oscillator, or the best that does not ring."""
         values = self.sample.values
-        noise = robust_sd(np.diff(values, 2)) ** 2 / 6 if self.learn_noise else 1.0
+        noise = robust_sd(np.diff(values, 2)) ** 2 / 6
+        noise = max(noise - self.stated, 0.03 * self.stated)
         empty = Model(np.log([min(max(noise, 1e-7), 1.0)]))
-        variance = max(1 - empty.noise * float(np.median(self.sample.variances)), 0.02)
+        whole = float(np.var(values))
+        variance = max(whole - float(np.median(empty.noise_of(self.sample))), 0.02 * whole, 1e-12)
         frequencies = np.geomspace(2 / self.span, 1, int(math.log(self.span + 3)) + 2)
         starts = [empty.with_oscillator(variance, frequency, 0.5) for frequency in frequencies]
         starts += [empty.with_oscillator(variance, 3, rate / 3) for rate in frequencies[:-1]]
+        if broad:
+            return self.fit(self._best(starts, self.sample)[0], self.sample, broad=0)[0]
         # A line that dominates the data is easily mistaken for noise by any broad oscillator.
         line = self._loudest(np.ones_like(values), values, self.sample)[0]
-        starts += [empty.with_oscillator(0.7, line, q) for q in (3, line * self.span + 5)]
-        if self.learn_noise:
-            quiet = Model(empty.parameters - 3)
-            starts += [quiet.with_oscillator(1.0, line, q) for q in (3, line * self.span + 5)]
+        for noisy, share in ((empty, 0.7), (Model(empty.parameters - 3), 1.0)):
+            qualities = 3, line * self.span + 5
+            starts += [noisy.with_oscillator(share * whole + 1e-12, line, q) for q in qualities]
         return self.fit(self._best(starts, self.sample)[0], self.sample)[0]
 
     def grow(self, model: Model, most: int = MOST_OSCILLATORS) -> Model:
@@ -65,13 +70,33 @@ class Search:
             return model
         return self.fit(model, _sample(self.points, 12 * _SAMPLE))[0]
 
-    def fit(self, model: Model, points: Points, tolerance: float = 0.2) -> tuple[Model, float]:
-        """Levenberg–Marquardt steps on the Fisher information. Also return the cost, −ln P."""
+    def cost(self, model: Model, points: Points | None = None) -> float:
+        """−ln P of the model and these points, by default the sample."""
+        return self._cost(model, *model.innovations(points or self.sample))
+
+    def errors(self, model: Model) -> np.ndarray:
+        """The sd of the logarithm of each oscillator's three numbers."""
+        points = _sample(self.points, 2 * _SAMPLE)
+        information = self._score(model, points, *model.innovations(points))[1]
+        information[0, 0] += 1
+        scale = np.diag(information) ** -0.5
+        variances = np.diag(np.linalg.pinv(information * scale * scale[:, None])) * scale**2
+        return np.sqrt(variances[1:]).reshape(-1, 3)
+
+    def fit(
+        self, model: Model, points: Points, tolerance: float = 0.2, broad: int | None = None
+    ) -> tuple[Model, float]:
+        """Levenberg–Marquardt steps on the Fisher information. Also return the cost, −ln P.
+
+        The oscillator numbered `broad` is kept from ringing.
+        """
         tolerance = max(tolerance, 1e-4 * len(points))
         low, high = self._bounds(model)
+        if broad is not None:
+            high[3 * broad + 3] = 0
         model = Model(np.clip(model.parameters, low, high))
         errors = model.innovations(points)
-        cost, damping = _cost(model, *errors), 0.1
+        cost, damping = self._cost(model, *errors), 0.1
         for _ in range(30):
             gradient, information = self._score(model, points, *errors)
             held = np.where(gradient > 0, model.parameters <= low, model.parameters >= high)
@@ -81,7 +106,7 @@ class Search:
                 step /= max(1, np.abs(step).max() / 2.5)
                 trial = Model(np.clip(model.parameters + step, low, high))
                 errors = trial.innovations(points)
-                if (gain := cost - _cost(trial, *errors)) > 0:
+                if (gain := cost - self._cost(trial, *errors)) > 0:
                     break
                 damping = max(6 * damping, -0.5 * (step @ gradient) / (step @ step + 1e-30))
             else:
@@ -92,7 +117,7 @@ class Search:
         return model, cost
 
     def _extend(self, model: Model) -> Model | None:
-        price = 1.5 * math.log(len(self.sample)) + 1
+        fee = price(len(self.sample))
         error, variance = model.innovations(self.points)
         frequency, line_score = self._loudest(variance, error, self.points)
         band, band_score = self._raised_octave()
@@ -100,14 +125,14 @@ class Search:
         if line_score > 3:
             coherent = frequency * self.span + 5
             # A faint line shows only in the whole series.
-            faint = (line_score + 15) * len(self.sample) / len(self.points) < 2 * price
+            faint = (line_score + 15) * len(self.sample) / len(self.points) < 2 * fee
             points = _sample(self.points, 50 * _SAMPLE) if faint else self.sample
             proposals.append((line_score + 5, frequency, (coherent, coherent**0.5), points))
         if band_score > 2.5:
             proposals.append((band_score**2 / 2, band, (0.5,), self.sample))
         for _, frequency, qualities, points in sorted(proposals, key=lambda p: -p[0]):
             # The power that the model has there sets the scale of what can be missing.
-            floor = model.noise * float(np.median(points.variances))
+            floor = float(np.median(model.noise_of(points)))
             power = float(model.density(np.array([frequency / (2 * np.pi)]))[0]) + floor
             starts = [
                 model.with_oscillator(
@@ -116,9 +141,9 @@ class Search:
                 for quality in qualities
                 for size in ((0.03, 0.3, 3) if quality < 1 else (1, 10, 100, 1000))
             ]
-            before = _cost(model, *model.innovations(points))
+            before = self.cost(model, points)
             larger, cost = self.fit(self._best(starts, points)[0], points, tolerance=0.5)
-            if before - cost > price:
+            if before - cost > fee:
                 self.sample = points
                 return larger
         return None
@@ -144,14 +169,13 @@ class Search:
         return 2 * np.pi * 2 ** (best + 0.5) / self.span, float(scores[best])
 
     def _best(self, models: list[Model], points: Points) -> tuple[Model, float]:
-        costs = np.nan_to_num([_cost(m, *m.innovations(points)) for m in models], nan=np.inf)
+        costs = np.nan_to_num([self.cost(model, points) for model in models], nan=np.inf)
         return models[int(np.argmin(costs))], float(costs.min())
 
     def _bounds(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
         count = len(model.oscillators)
-        noise = (self.least_noise, 4.0) if self.learn_noise else (1.0, 1.0)
-        low = [noise[0], *[1e-12, 0.3 / self.span, 1e-7] * count]
-        high = [noise[1], *[1e3, max(2 * np.pi / self.cell, 30), 1e9] * count]
+        low = [self.least_noise, *[1e-12, 0.3 / self.span, 1e-7] * count]
+        high = [4.0, *[1e3, max(2 * np.pi / self.cell, 30), 1e9] * count]
         return np.log(low), np.log(high)
 
     def _score(
@@ -172,7 +196,7 @@ class Search:
             slopes[which, 0] = (new_error - error) * root
             slopes[which, 1] = (new_variance / variance - 1) / math.sqrt(2)
 
-        thread_map(differentiate, range(0 if self.learn_noise else 1, count))
+        thread_map(differentiate, range(count))
         scaled = error * root
         flat = slopes.reshape(count, -1)
         gradient = flat @ np.concatenate([scaled, (1 - scaled**2) / math.sqrt(2)]) / steps
@@ -181,13 +205,24 @@ class Search:
         gradient[0] -= _NOISE_FAVOUR
         return gradient + precision * model.parameters, information + np.diag(precision)
 
+    def _cost(self, model: Model, error: np.ndarray, variance: np.ndarray) -> float:
+        if not variance.min() > 0:
+            return math.inf
+        prior = (
+            _prior_precision(model) @ model.parameters**2 - 2 * _NOISE_FAVOUR * model.parameters[0]
+        )
+        return float(error @ (error / variance) + np.log(variance).sum() + prior) / 2
+
+
+def price(count: int) -> float:
+    """What an oscillator must add to ln P of this many values."""
+    return 1.5 * math.log(count) + 1
+
 
 def resolution(times: np.ndarray) -> float:
     """A cell that is fine enough for a periodogram. Uneven times see beyond the mean Nyquist."""
-    steps = np.diff(times[:100_000])
-    even = np.mean(np.abs(steps - np.rint(steps)) < 0.02) > 0.9
     span = float(times[-1] - times[0])
-    wanted = 1.0 if even else min(max(span / 10_000, 1 / 32), 1.0)
+    wanted = lattice(times) or min(max(span / 10_000, 1 / 32), 1.0)
     return max(wanted, span / max(8 * len(times), 2**17))
 
 
@@ -214,13 +249,6 @@ def _flat_floor(points: Points) -> float:
 
 def _prior_precision(model: Model) -> np.ndarray:
     return np.array([0.0, *[sd**-2 for sd in _PRIOR_SD] * len(model.oscillators)])
-
-
-def _cost(model: Model, error: np.ndarray, variance: np.ndarray) -> float:
-    if not variance.min() > 0:
-        return math.inf
-    prior = _prior_precision(model) @ model.parameters**2 - 2 * _NOISE_FAVOUR * model.parameters[0]
-    return float(error @ (error / variance) + np.log(variance).sum() + prior) / 2
 
 
 def _sample(points: Points, size: int) -> Points:

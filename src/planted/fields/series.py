@@ -1,283 +1,306 @@
-"""Reconstruct a series at any times: choose its oscillators, set outliers aside, and smooth.
+"""Reconstruct a series at any times: a trend, covariates, steady cycles and damped oscillators.
 
-Some series are calm except for transits, flares or jumps. There the oscillators are driven harder
-in some stretches than in others, and the drive is learned from the energy that the smoother had
-to put in. A transit so keeps its depth, and the calm stretches their narrow error bars.
+Oscillators alone describe most series. Where the times are sparse and uneven, cycles are added one
+by one, with oscillators for what they leave, and the evidence chooses how many to keep.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
+from scipy import special
 
 from planted.core import progress
-from planted.fields import detection, few_photons, noise_profile, outliers, selection, white
+from planted.fields import (
+    bursts,
+    cycles,
+    detection,
+    likelihood,
+    lines,
+    noise_profile,
+    outliers,
+    sampling,
+    selection,
+    smoothing,
+    white,
+)
 from planted.fields.estimate import Estimate, Problem
-from planted.fields.oscillators import LINE_QUALITY, Model, Points, Smoothed
+from planted.fields.oscillators import LINE_QUALITY, Model, Points
 from planted.fields.selection import Search
+from planted.fields.smoothing import Terms
 
 _SHORT = 300
-_WINDOW = 6.0
+_SPARSE = 3000
+"""Past this many values, the oscillators find the lines by themselves."""
+_MOST_CYCLES = 4
 _FLARE = 50
 """Among sparse counts, a peak of this many photons is worth a drive that varies."""
 
 
-def reconstruct_series(
-    problem: Problem, times: np.ndarray, at: np.ndarray | None, rng: np.random.Generator
-) -> Estimate:
+@dataclass
+class _Fit:
+    """A model of the series. `points` hold what the terms' `sizes` leave of the values."""
+
+    terms: Terms
+    sizes: np.ndarray
+    model: Model
+    search: Search
+    points: Points
+    bad: np.ndarray
+    steady: tuple[cycles.Cycle, ...] = ()
+
+    def posterior(
+        self, hidden: np.ndarray | bool = False, **options: np.ndarray
+    ) -> smoothing.Posterior:
+        """Given the whole values, so that the terms' priors act on their whole sizes."""
+        points = self.points.without(self.bad | hidden)
+        whole = points.changed(values=points.values + self.sizes @ self.terms.seen)
+        if np.any(hidden):  # How restless a gap is, is not known.
+            shown = np.flatnonzero(~np.asarray(hidden))
+            following = np.minimum(np.searchsorted(shown, np.arange(len(points))), len(shown) - 1)
+            whole = whole.changed(drive=points.drive[shown[following]])
+        return smoothing.posterior(self.model, whole, self.terms, **options)  # type: ignore[arg-type]
+
+    def score(self) -> float:
+        """ln of the evidence, less the price of the numbers that were fitted or searched for."""
+        count, ringing = len(self.points), np.sum(self.model.oscillators[:, 2] > LINE_QUALITY)
+        price = len(self.model.oscillators) * selection.price(count) + ringing * math.log(count)
+        price += self.bad.sum() * (math.log(count) + 1) - sum(cycle.occam for cycle in self.steady)
+        return self.posterior().log_evidence - price
+
+
+def reconstruct_series(problem: Problem, rng: np.random.Generator) -> Estimate:
     """The posterior at the times `at`, or else at the data's own, in the order given."""
-    values, noise, samples = problem.values, problem.noise, problem.samples
-    adaptive, find_outliers = problem.model is None, problem.outliers
+    assert problem.places is not None
+    values, times = problem.values, problem.places[:, 0]
     known = np.flatnonzero(np.isfinite(values))
     known = known[np.argsort(times[known], kind="stable")]
-    steps = np.diff(times[known])
+    steps, spacing = np.diff(times[known]), sampling.lattice(times[known])
     step = float(np.median(steps[steps > 0])) if steps.any() else 1.0
-    clock = (times - times[known[0]]) / step
-    photons = None
-    if noise is None:
-        photons = few_photons.counts(values[known], outliers.spikes(values[known]))
+    step = round(step / spacing) * spacing or spacing if spacing else step
+    middle = (times[known[0]] + times[known[-1]]) / 2
+    clock = (times - middle) / step
+    if problem.noise is None and problem.photons is None:
         profile = noise_profile.relative_sd(values[known], clock[known])
-        if profile is not None and photons is None:
+        if profile is not None:
             problem = replace(problem, profile=np.interp(clock, clock[known], profile))
-    errors = problem.errors()[known]
     lone = np.zeros(values.shape, bool)
-    if find_outliers:
-        lone[known] = outliers.spikes(values[known], errors)
-    if photons is not None:
-        lone[known] = few_photons.improbable(photons, lone[known])
-        find_outliers = False
-        adaptive &= bool(photons[~lone[known]].max() > _FLARE)
+    if problem.outliers and problem.photons is not None:
+        photons = problem.photons._replace(size=problem.photons.size[known])
+        lone[known] = likelihood.hot_pixels(values[known], photons)
+    elif problem.outliers and problem.covariates is None:
+        lone[known] = outliers.spikes(values[known], problem.errors()[known])
     good = known[~lone[known]]
-    weights = errors[~lone[known]] ** -2.0
-    level = np.average(values[good], weights=weights)
-    centred = values[good] - level
-
-    chance, varies = 1.0, False
-    if usable := bool(np.ptp(centred) > 0 and np.ptp(clock[good]) > 0 and len(good) > 4):
-        cells = clock[good, None] / selection.resolution(clock[good])
-        test = partial(detection.structure_of_points, cells)
-        tested = centred / centred.std(), weights / weights.max()
-        chance = noise_profile.despite_bursts(test, *tested) if noise is None else test(*tested)
-    if noise is not None:
-        varies = detection.excess(centred, weights) < detection.FALSE_ALARMS
+    usable = bool(np.ptp(values[good]) > 0 and np.ptp(clock[good]) > 0 and len(good) > 4)
+    chance, varies = _test(problem, clock[good], good, usable)
     found = chance < detection.FALSE_ALARMS
-    estimate = None
-    if found or (usable and (len(good) < _SHORT or (varies and chance < 0.05))):
-        trend = _Trend(clock[good], values[good], weights)
-        points = Points(
-            clock[known],
-            (values[known] - trend(clock[known])) / trend.scale,
-            errors**2 if noise is None else np.maximum((errors / trend.scale) ** 2, 1e-8),
-            np.ones(len(known)),
-        )
-        with progress.stage("Learning the spectrum"):
-            model, points, bad = _learn(points, lone[known], noise is None, adaptive, find_outliers)
-        wanted = clock if at is None else (at - times[known[0]]) / step
-        estimate = _posterior(model, points, bad, trend, wanted, samples, rng)
-        estimate.learned["lines"] = [
-            {"period": 2 * np.pi * step / frequency, "amplitude": trend.scale * amplitude}
-            for frequency, amplitude in model.lines(points.take(~bad))
-        ]
-        estimate.spectrum = _spectrum_table(model, points.take(~bad), step, trend.scale)
-        _restore_order(estimate, known, len(values))
-        if photons is not None:
-            estimate = few_photons.follow_brightness(estimate, values, estimate.mean)
+    full = spacing is not None and len(good) * spacing > 0.3 * np.ptp(times[good])
+    sparse = 12 <= len(good) <= _SPARSE and not full
+    estimate, hinted = None, found or (varies and chance < 0.05) or problem.covariates is not None
+    if usable and (hinted or len(good) < _SHORT or sparse):
+        wanted = clock if problem.at is None else (problem.at[:, 0] - middle) / step
+        estimate, occam = _estimate(problem, clock, known, lone[known], wanted, step, sparse, rng)
         # The bands of a short series hold too few modes for a test, so the likelihood decides.
-        gain = estimate.learned["log_evidence"] - _white_evidence(problem, estimate.outliers)
+        gain = (
+            estimate.learned["log_evidence"] + occam - _white_evidence(problem, estimate.outliers)
+        )
         found = gain > 10 or chance < 1e-7 or (found and gain > 5)
-    if estimate is None or not (found or gain > 3):
-        estimate = white.unstructured(problem, lone, None if at is None else at.shape, rng)
+    if estimate is None or not (found or gain > 3 or problem.covariates is not None):
+        shape = None if problem.at is None else (len(problem.at),)
+        estimate = white.unstructured(problem, lone, shape, rng)
+        estimate.learned["lines"] = []
     estimate.learned["found"] = bool(found or varies)
     return estimate
 
 
+def _test(
+    problem: Problem, clock: np.ndarray, good: np.ndarray, usable: bool
+) -> tuple[float, bool]:
+    """The p-value of structure, and whether the values scatter more than their error bars."""
+    weights = problem.errors()[good] ** -2.0
+    centred = problem.values[good] - np.average(problem.values[good], weights=weights)
+    stated = problem.noise is not None
+    varies = stated and detection.excess(centred, weights) < detection.FALSE_ALARMS
+    if not usable:
+        return 1.0, varies
+    test = partial(detection.structure_of_points, clock[:, None] / selection.resolution(clock))
+    tested = centred / centred.std(), weights / weights.max()
+    mapped = stated or problem.photons is not None
+    return test(*tested) if mapped else noise_profile.despite_bursts(test, *tested), varies
+
+
 def _white_evidence(problem: Problem, lone: np.ndarray) -> float:
-    plain = white.unstructured(problem, lone, (1,), np.random.default_rng(0))
+    plain = white.unstructured(replace(problem, samples=0), lone, (1,), np.random.default_rng(0))
     return float(plain.learned["log_evidence"] or 0.0)
 
 
-class _Trend:
-    """A constant, or a straight line if that holds most of the variance."""
+def _estimate(
+    problem: Problem,
+    clock: np.ndarray,
+    known: np.ndarray,
+    lone: np.ndarray,
+    wanted: np.ndarray,
+    step: float,
+    sparse: bool,
+    rng: np.random.Generator,
+) -> tuple[Estimate, float]:
+    """The estimate, and ln of the prior's share that the frequencies of its lines have."""
+    gaps = np.setdiff1d(np.arange(len(clock)), known, assume_unique=True)
+    asked = gaps if problem.at is None else np.arange(len(wanted))
+    times, errors = clock[known], problem.errors()[known]
+    level = float(np.mean(problem.values[known][~lone]))
+    terms, scale = _trend(problem, times, problem.values[known] - level, lone, known, wanted, asked)
+    points = Points(
+        times,
+        (problem.values[known] - level) / scale,
+        (errors / np.median(errors)) ** 2 if problem.noise is None else np.ones(len(known)),
+        np.ones(len(known)),
+        np.zeros(len(known)) if problem.noise is None else np.maximum((errors / scale) ** 2, 1e-8),
+    )
+    adaptive = problem.model is None
+    if problem.photons is not None:
+        counts = (problem.values - problem.photons.floor) / problem.photons.size
+        adaptive &= bool(counts[known][~lone].max() > _FLARE)
+    learn = partial(_learn, points, lone, adaptive, problem.outliers and problem.photons is None)
+    with progress.stage("Learning the spectrum"):
+        fit = learn(terms, problem.covariates is not None)
+        steady: list[lines.Line] = []
+        if sparse:
+            fit, steady = _with_cycles(fit, learn, wanted[asked])
+    result = fit.posterior(wanted=wanted[asked], draws=rng.spawn(problem.samples))  # type: ignore[arg-type]
+    count, noise = len(known), fit.model.noise_of(fit.points)
+    output = slice(count, None) if problem.at is not None else np.argsort(np.append(known, gaps))
+    mean, sd = level + scale * result.mean, scale * np.sqrt(result.variance)
+    left_out = (points.values - result.mean[0, :count]) / np.sqrt(noise + result.variance[:count])
 
-    def __init__(self, times: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
-        self.centre, self.width = np.average(times, weights=weights), np.std(times)
-        self.coefficients = np.array([np.average(values, weights=weights)])
-        centred, ramp = values - self.coefficients[0], (times - self.centre) / self.width
-        slope = (weights * ramp) @ centred / ((weights * ramp) @ ramp)
-        self.scale, left = float(np.std(centred)), float(np.std(centred - slope * ramp))
-        if left < 0.6 * self.scale:
-            self.coefficients = np.append(self.coefficients, slope)
-            self.scale = max(left, 1e-6 * self.scale)
+    def in_order(values: np.ndarray, blank: float) -> np.ndarray:
+        full = np.full(len(clock), blank)
+        full[known] = values
+        return full
 
-    def basis(self, times: np.ndarray) -> np.ndarray:
-        rows = [np.ones_like(times), (times - self.centre) / self.width]
-        return np.array(rows[: len(self.coefficients)])
+    def predict(hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        again = fit.posterior(hidden[known])
+        parts = level + scale * again.mean[0], scale**2 * again.variance
+        return in_order(parts[0], np.nan)[hidden], in_order(parts[1], np.nan)[hidden]
 
-    def __call__(self, times: np.ndarray) -> np.ndarray:
-        return self.coefficients @ self.basis(times)
+    learned = {
+        "model": "edges" if fit.points.drive.std() > 0 else "linear",
+        "log_evidence": result.log_evidence - np.sum(~fit.bad) * math.log(scale),
+        "oscillators": len(fit.model.oscillators),
+        "lines": lines.listed(steady + lines.of_oscillators(fit.model, fit.search), step, scale),
+    }
+    if problem.noise is not None:
+        learned["extra_scatter"] = scale * math.sqrt(fit.model.noise)
+    if problem.covariates is not None:
+        own = slice(len(problem.covariates.names))
+        sizes, covariance = scale * result.sizes[own], scale**2 * result.covariance[own, own]
+        learned["covariates"] = problem.covariates.effects(sizes, covariance)
+    estimate = Estimate(
+        mean=mean[0, output],
+        sd=sd[output],
+        samples=mean[1:, output],
+        fitted=in_order(mean[0, :count], np.nan),
+        residual=in_order(np.where(fit.bad, left_out, result.residual), np.nan),
+        outliers=in_order(fit.bad, False),
+        noise=in_order(scale * np.sqrt(noise), np.nan),
+        spectrum=smoothing.spectrum_table(fit.model, fit.points.take(~fit.bad), step, scale),
+        learned=learned,
+        predict=predict,
+    )
+    return estimate, sum(cycle.occam for cycle in fit.steady)
+
+
+def _trend(
+    problem: Problem,
+    times: np.ndarray,
+    values: np.ndarray,
+    lone: np.ndarray,
+    known: np.ndarray,
+    wanted: np.ndarray,
+    asked: np.ndarray,
+) -> tuple[Terms, float]:
+    """The covariates, a constant, and a slope if it holds most of the variance; the sd left."""
+    both = np.append(times, wanted[asked])
+    rows = np.array([np.ones_like(both), both / np.std(times)])
+    if (given := problem.covariates) is not None:
+        rows = np.vstack([np.vstack([given.seen[known], given.wanted[asked]]).T, rows])
+    choices = []
+    for chosen in (rows[:-1], rows):
+        terms = Terms(chosen[:, : len(times)], chosen[:, len(times) :], np.zeros(len(chosen)))
+        left = values - terms.plain_fit(values, ~lone) @ terms.seen
+        choices.append((terms, max(float(np.std(left[~lone])), 1e-6 * np.std(values[~lone]))))
+    return choices[int(choices[1][1] < 0.6 * choices[0][1])]
 
 
 def _learn(
-    points: Points, bad: np.ndarray, learn_noise: bool, adaptive: bool, find_outliers: bool
-) -> tuple[Model, Points, np.ndarray]:
-    """Return the model, the points with their drive, and which of them are outliers."""
-    search = Search(points.take(~bad), learn_noise)
-    model = search.grow(search.first(), most=2)
-    for done in range(3 if adaptive or find_outliers else 0):
-        smoothed = model.smooth(_without(points, bad))
-        now_bad = _outliers(model, points, bad, smoothed) if find_outliers else bad
-        changed = bool(np.count_nonzero(now_bad != bad) > 2e-4 * len(points))
-        if changed:
-            smoothed = model.smooth(_without(points, now_bad))
-        bad = now_bad
-        if adaptive and done < 2 and (points.drive.std() > 0 or _is_uneven(smoothed)):
-            points, changed = _adapt_drive(model, points, bad, smoothed), True
-        if not changed:
+    points: Points, lone: np.ndarray, adaptive: bool, find_outliers: bool, terms: Terms, again: bool
+) -> _Fit:
+    """Fit oscillators to what the terms leave, and perhaps `again` once their sizes are better."""
+    weights = ~lone / (points.stated + points.variances)
+    sizes = terms.plain_fit(points.values, weights * (1e4 if terms.precision.any() else 1))
+    for last in (False, True) if again else (True,):
+        rest = points.changed(values=points.values - sizes @ terms.seen)
+        fit = _Fit(terms, sizes, *bursts.learn(rest, lone, adaptive, find_outliers))
+        sizes = sizes if last else fit.posterior().sizes
+    return fit
+
+
+def _with_cycles(
+    plain: _Fit, learn: "partial[_Fit]", wanted: np.ndarray
+) -> tuple[_Fit, list[lines.Line]]:
+    """The best of the fits with no cycle, with one, with two and so on, and its cycles' lines."""
+    times, count = plain.points.times, len(plain.points)
+    fits, odds = [plain], []
+    scores = [plain.score()]
+    while len(fits) <= min(_MOST_CYCLES, count // 12) and len(fits) - np.argmax(scores) < 3:
+        last = fits[-1]
+        points = last.search.points
+        # Error bars are often far too small, so none may outweigh the others for good.
+        weights = 1 / (points.stated + 0.02 * points.variances * np.var(points.values))
+        cycle = cycles.search(points.times, points.values, weights)
+        if cycle is None or cycle.log_odds < 0:
             break
-        search = Search(points.take(~bad), learn_noise)
-        model = search.fit(model, search.sample)[0]
-    if len(model.oscillators) > 1 or search.points.drive.std() > 0 or bad.any():
-        model = search.grow(model)
-    return search.polish(model), points, bad
+        waves = cycle.waves(np.append(times, wanted))
+        terms = Terms(waves[:, :count], waves[:, count:], np.repeat(1 / cycle.variances, 2))
+        fit = learn(last.terms.joined(terms), False)
+        fit = _refitted(replace(fit, steady=(*last.steady, cycle)))
+        fits.append(fit)
+        scores.append(fit.score())
+        odds.append(scores[-1] - _without_lines(last).score())
+    best = fits[int(np.argmax(scores))]
+    found, start, terms = [], len(plain.terms.precision), best.terms
+    for cycle, log_odds in zip(best.steady, odds, strict=False):
+        own = slice(start, start := start + 2 * len(cycle.variances))
+        present = special.expit(log_odds)
+        rivals = [(frequency, share * present) for frequency, share in cycle.aliases]
+        amplitude, harmonics = float(np.linalg.norm(best.sizes[own])), len(cycle.variances)
+        found.append(
+            lines.Line(
+                cycle.frequency, cycle.sd, 0, amplitude, cycle.share * present, rivals, harmonics
+            )
+        )
+        # An error in the frequency shifts the shape by more and more, away from the middle.
+        both = np.append(times, wanted)
+        slope = (cycle.waves(both + 1e-6 / cycle.frequency) - cycle.waves(both)) * cycle.frequency
+        drift = (best.sizes[own] @ slope * 1e6 * both / cycle.frequency * cycle.sd)[None]
+        terms = terms.joined(Terms(drift[:, :count], drift[:, count:], np.full(1, 0.01)))
+    sizes = np.pad(best.sizes, (0, len(best.steady)))
+    return replace(best, terms=terms, sizes=sizes), found
 
 
-def _without(points: Points, bad: np.ndarray) -> Points:
-    return points.changed(variances=np.where(bad, np.inf, points.variances))
+def _refitted(fit: _Fit) -> _Fit:
+    """With the terms' best sizes, and with the scatter that fitting them has hidden put back."""
+    result = fit.posterior()
+    used = len(result.sizes) - fit.terms.precision @ np.diag(result.covariance)
+    values = fit.points.values + (fit.sizes - result.sizes) @ fit.terms.seen
+    points = fit.points.changed(values=values)
+    hidden = math.sqrt(len(points) / max(len(points) - used, 1))
+    search = Search(points.changed(values=values * hidden).take(~fit.bad))
+    model = search.fit(fit.model, search.sample)[0]
+    return replace(fit, sizes=result.sizes, points=points, model=model, search=search)
 
 
-def _outliers(model: Model, points: Points, bad: np.ndarray, smoothed: Smoothed) -> np.ndarray:
-    """Points that the others predict badly, unless a neighbour leans the same way."""
-    noise = model.noise * points.variances
-    residual = points.values - smoothed.mean[0]
-    left_out = residual / np.sqrt(noise + smoothed.variance)
-    score = np.where(bad, left_out, smoothed.solved[0] / np.sqrt(smoothed.precision + 1e-300))
-    size = np.pad(np.abs(score), 1)
-    far = size[1:-1] > outliers.threshold(len(points))
-    worst = bad | (size[1:-1] >= np.maximum(size[:-2], size[2:]))
-    lean = np.pad(residual / np.sqrt(noise), 1)
-    other = lean * np.pad(~bad, 1)
-    support = np.maximum(np.sign(score) * other[:-2], np.sign(score) * other[2:])
-    # The last point before a jump is predicted badly too, but it repeats its neighbour.
-    beside = np.pad(np.where(bad, np.inf, points.values), 1, constant_values=np.inf)
-    nearest = np.minimum(abs(beside[:-2] - points.values), abs(beside[2:] - points.values))
-    far &= nearest > 0.3 * np.abs(residual)
-    return far & worst & (support < np.maximum(3, 0.3 * np.abs(lean[1:-1])))
-
-
-def _local_energy(smoothed: Smoothed) -> np.ndarray:
-    """Energy over its expectation, in windows that hold a few degrees of freedom."""
-    clock = np.cumsum(np.maximum(smoothed.expected_energy, 1e-9))
-    middle = clock - smoothed.expected_energy / 2
-    start, stop = np.maximum(middle - _WINDOW / 2, 0), np.minimum(middle + _WINDOW / 2, clock[-1])
-    edges, energy = np.append(0, clock), smoothed.energy
-    for _ in range(2):
-        total = np.append(0, np.cumsum(energy))
-        ratio = (np.interp(stop, edges, total) - np.interp(start, edges, total)) / (stop - start)
-        energy = ratio * np.diff(edges)
-    return ratio
-
-
-def _is_uneven(smoothed: Smoothed) -> bool:
-    """Whether some stretch has far more energy than chance would give it."""
-    ratio = _local_energy(smoothed)
-    freedom = max(float(smoothed.expected_energy.sum()), 2.0)
-    return bool(ratio.max() > (3 + 0.35 * math.log(freedom)) * max(np.median(ratio), 0.6))
-
-
-def _adapt_drive(model: Model, points: Points, bad: np.ndarray, smoothed: Smoothed) -> Points:
-    for _ in range(4):
-        drive = points.drive * (0.9 * _local_energy(smoothed) + 0.1)
-        points = points.changed(drive=np.clip(drive, 1e-4, 1e6))
-        smoothed = model.smooth(_without(points, bad))
-    return points
-
-
-def _posterior(
-    model: Model,
-    points: Points,
-    bad: np.ndarray,
-    trend: _Trend,
-    wanted: np.ndarray,
-    samples: int,
-    rng: np.random.Generator,
-) -> Estimate:
-    """Smooth over the data and the wanted times together, with the trend left free."""
-    times = np.concatenate([points.times, np.setdiff1d(wanted, points.times)])
-    order = np.argsort(times, kind="stable")
-    extra = len(times) - len(points)
-    following = np.minimum(np.searchsorted(points.times, times[order]), len(points) - 1)
-    merged = Points(
-        times[order],
-        np.pad(points.values, (0, extra))[order],
-        np.pad(_without(points, bad).variances, (0, extra), constant_values=np.inf)[order],
-        points.drive[following],
-    )
-    basis, seen = trend.basis(merged.times), np.isfinite(merged.variances)
-    spread = np.sqrt(model.noise * np.where(seen, merged.variances, 0))
-    paths = np.reshape([model.draw(merged, rng) for _ in range(samples)], (samples, len(merged)))
-    rows = np.vstack([merged.values, merged.values - paths - spread * rng.normal(size=paths.shape)])
-    smoothed = model.smooth(merged, np.vstack([rows, basis]))
-    solved, solved_basis = np.split(smoothed.solved, [len(rows)])
-    mean, smooth_basis = np.split(smoothed.mean, [len(rows)])
-    # Generalised least squares for the trend, and what its uncertainty adds.
-    covariance = np.linalg.inv(solved_basis @ basis.T)
-    coefficients, unexplained = solved @ basis.T @ covariance, basis - smooth_basis
-    mean = trend(merged.times) + trend.scale * (mean + coefficients @ unexplained)
-    variance = smoothed.variance + np.sum(covariance @ unexplained * unexplained, axis=0)
-    solved = solved[0] - coefficients[0] @ solved_basis
-    terms = np.count_nonzero(seen) * math.log(2 * np.pi * trend.scale**2) + solved @ merged.values
-
-    output, data = np.searchsorted(merged.times, wanted), order < len(points)
-    noise = model.noise * points.variances
-    left_out = (points.values - (mean[0, data] - trend(points.times)) / trend.scale) / np.sqrt(
-        noise + variance[data]
-    )
-    residual = solved[data] / np.sqrt(smoothed.precision[data] + 1e-300)
-    return Estimate(
-        mean=mean[0, output],
-        sd=trend.scale * np.sqrt(variance[output]),
-        samples=(mean[1:] + trend.scale * paths)[:, output],
-        fitted=mean[0, data],
-        residual=np.where(bad, left_out, residual),
-        outliers=bad,
-        noise=trend.scale * np.sqrt(noise),
-        learned={
-            "model": "edges" if points.drive.std() > 0 else "linear",
-            "log_evidence": -(terms + smoothed.log_determinant) / 2,
-            "oscillators": len(model.oscillators),
-        },
-    )
-
-
-def _restore_order(estimate: Estimate, known: np.ndarray, count: int) -> None:
-    for name in ("fitted", "residual", "noise", "outliers"):
-        full = np.full(count, False if name == "outliers" else np.nan)
-        full[known] = getattr(estimate, name)
-        setattr(estimate, name, full)
-
-
-def _spectrum_table(model: Model, points: Points, step: float, scale: float) -> pd.DataFrame:
-    """The model's density, and the data's: the prediction errors' periodogram, coloured again."""
-    error, variance = model.innovations(points)
-    frequency, power = selection.periodogram(
-        points.times, error / np.sqrt(variance), selection.resolution(points.times)
-    )
-    band = (12 * np.log(np.arange(len(frequency)) + 4.0)).astype(np.intp)
-    count = np.bincount(band)
-    centres, ratio = (
-        np.bincount(band, v)[count > 0] / count[count > 0] for v in (frequency, power)
-    )
-    peaks = model.oscillators[model.oscillators[:, 2] > LINE_QUALITY, 1] / (2 * np.pi)
-    frequency = np.sort(np.concatenate([centres, *(peaks * f for f in (0.98, 1, 1.02))]))
-    density = model.density(frequency) * np.mean(points.drive)
-    noise = model.noise * np.median(points.variances) * np.ptp(points.times) / len(points)
-    columns = {
-        "power": density,
-        "measured": (density + noise) * np.interp(frequency, centres, ratio),
-        "expected": density + noise,
-        "noise": np.full(len(frequency), noise),
-    }
-    table = {name: values * scale**2 * step for name, values in columns.items()}
-    return pd.DataFrame({"frequency": frequency / step} | table)
+def _without_lines(fit: _Fit) -> _Fit:
+    """The same terms with one broad oscillator: what a line has to beat."""
+    return replace(fit, model=fit.search.first(broad=True))

@@ -1,6 +1,6 @@
-"""Noise that grows with brightness, as that of counted photons does.
+"""Noise that grows with brightness, as that of a camera does.
 
-The finest detail of a log-normal image has the variance a + b·l + c·l² where its brightness is l.
+The finest detail of a positive image has the variance a + b·l + c·l² where its brightness is l.
 The first term is the detector's noise and the second is shot noise. The third is the field's own
 roughness, or else noise in proportion. It counts as noise if it is large and nearly white.
 """
@@ -13,6 +13,7 @@ from scipy import ndimage
 from planted.fields import noise_profile
 
 _EDGES = (0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.88, 0.94, 0.98)
+_BRIGHT_EDGES = (0.995, 0.999)
 _FEWEST = 1000
 _BLUR = 1.3
 _WHITE = 1.45
@@ -24,6 +25,40 @@ class ShotNoise(NamedTuple):
 
     sd: np.ndarray
     pure: bool
+
+
+def against(misfit: np.ndarray, level: np.ndarray) -> tuple[float, float]:
+    """a and b, from what a fit of this brightness leaves. `misfit` has NaN in the gaps."""
+    from scipy.optimize import nnls
+
+    detail = noise_profile.finest(misfit.squeeze()).reshape(misfit.shape)
+    if np.count_nonzero(np.isfinite(detail)) < 0.1 * np.count_nonzero(np.isfinite(misfit)):
+        detail = misfit
+    usable = np.isfinite(detail)
+    levels, energies, counts = _groups(level[usable], detail[usable], _EDGES + _BRIGHT_EDGES)
+    terms = np.column_stack([np.ones_like(levels), np.maximum(levels, 0)])
+    expected = energies = np.maximum(energies, 1e-8)
+    for _ in range(3):
+        # No group counts as very precise, since the law itself is only roughly true.
+        trust = np.sqrt(np.minimum(counts, 300)) / expected
+        fitted = nnls(terms * trust[:, None], energies * trust)[0]
+        expected = np.maximum(terms @ fitted, 1e-8)
+    return max(float(fitted[0]), 0.1 * energies.min()), float(fitted[1])
+
+
+def _groups(
+    level: np.ndarray, detail: np.ndarray, edges: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The brightness, the energy of the detail and the size of groups cut at these quantiles."""
+    order = np.argsort(level)
+    cuts = np.array(edges) * len(order)
+    groups = np.split(order, cuts[(cuts > 20) & (cuts < len(order) - 20)].astype(int))
+    squares = [detail[group].astype(float) ** 2 for group in groups]
+    return (
+        np.array([np.median(level[group]) for group in groups], float),
+        np.array([np.minimum(s, 6 * np.quantile(s, 0.9)).mean() for s in squares]),
+        np.array([len(group) for group in groups]),
+    )
 
 
 def measure(data: np.ndarray, known: np.ndarray) -> ShotNoise | None:
@@ -40,19 +75,15 @@ def measure(data: np.ndarray, known: np.ndarray) -> ShotNoise | None:
     level = total / np.maximum(count, 1e-30)
     level = np.maximum(level - level[usable].min(), 0)
 
-    order = np.argsort(level[usable], kind="stable")
-    groups = np.split(order, (np.array(_EDGES) * len(order)).astype(int))[:-1]
-    levels = np.array([np.median(level[usable][group]) for group in groups])
-    squares = [detail[usable][group] ** 2 for group in groups]
-    energies = np.array([np.minimum(s, 6 * np.quantile(s, 0.9)).mean() for s in squares])
+    levels, energies, _ = (part[:-1] for part in _groups(level[usable], detail[usable], _EDGES))
     if not (energies.min() > 0 and levels[-1] > 0):
         return None
     level, levels = level / levels[-1], levels / levels[-1]
     terms = levels[:, None] ** np.arange(3) / energies[:, None]
-    fitted = nnls(terms, np.ones(len(groups)))[0]
+    fitted = nnls(terms, np.ones(len(levels)))[0]
     shares = terms * fitted / (terms @ fitted)[:, None]
     if shares[2, 2] < 0.3:
-        shot, rough = (nnls(terms[:, [0, power]], np.ones(len(groups))) for power in (1, 2))
+        shot, rough = (nnls(terms[:, [0, power]], np.ones(len(levels))) for power in (1, 2))
         fitted = np.append(shot[0] if shot[1] < rough[1] else fitted[:2], 0)
         if fitted[1] * terms[-1, 1] < 0.6:
             return None

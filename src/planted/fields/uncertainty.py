@@ -20,7 +20,7 @@ def rough_variance(wiener: Filter) -> np.ndarray:
     """diag(D) on the padded grid, to within a factor of about two."""
     grid = wiener.grid
     floor = grid.average(wiener.power * wiener.uniform(wiener.strongest))
-    variance = np.full(grid.padded, floor, grid.dtype)
+    variance: np.ndarray = np.full(grid.padded, floor, grid.dtype)
     for rung in wiener.ladder(6, until=0.3):
         variance += grid.average(wiener.power * rung.variance) * rung.share
     return variance

@@ -7,9 +7,12 @@ the identity, and conjugate gradients solve (1 + √P M √P) ξ = √P j.
 Were the data equally good everywhere, D would be diagonal in the modes. A gap sets the longer
 waves free, so the preconditioner is a ladder: each rung holds the extra variance that appears
 when the weight of the data falls by a fixed factor, and acts only where it has.
+
+With very quiet data the ladder grows long, and wide gaps fill slowly. The same problem is then
+better solved for one number a datum, (N + S) α = d, whose preconditioner the noise hardly touches.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +23,8 @@ from planted.fields.instrument import Instrument
 MOST_ITERATIONS = 300
 ROUGH_TOLERANCE = 3e-3
 """Enough for a solve that only steers the learning."""
+_QUIET = 1e5
+"""Past this ratio of the loudest mode's power to the noise, the data's own equations are used."""
 
 
 class Rung(NamedTuple):
@@ -88,6 +93,52 @@ class Filter:
         noise = self.instrument.backproject(np.sqrt(self.weights) * probe.noise, self.slope)
         return self.solve(probe.signal - self.amplitude * noise, tolerance, start)
 
+    def estimate(
+        self, data: np.ndarray, tolerance: float, start: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The whitened mean, right to the middle of the widest gap."""
+        if self.is_quiet:
+            return self._through_data(data, 0.01)
+        return self.solve(self.source(data), tolerance, start)
+
+    def sample(self, probe: Probe, tolerance: float, start: np.ndarray | None = None) -> np.ndarray:
+        """Likewise for `error`."""
+        if self.is_quiet:
+            noise = probe.noise / np.sqrt(np.where(self.weights > 0, self.weights, np.inf))
+            return probe.signal - self._through_data(self.observe(probe.signal) + noise, 1.0)
+        return self.error(probe, tolerance, start)
+
+    @property
+    def contrast(self) -> float:
+        """The loudest mode's power over the noise's."""
+        return self.typical * float(self.seen.ravel()[1:].max())
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the field is seen directly, and so well that its gaps are hard to fill."""
+        direct = self.slope is None and not self.instrument.mixes
+        return direct and self.contrast > _QUIET
+
+    def _through_data(self, data: np.ndarray, nats: float) -> np.ndarray:
+        """The whitened mean, by way of α, until fewer than `nats` are left to gain."""
+        grid, known = self.grid, self.weights > 0
+        noise = 1 / np.where(known, self.weights, np.inf)
+        inverse = 1 / (self.power + 1 / self.typical)
+        solution, steps = _conjugate_gradients(
+            lambda alpha: known * grid.field(self.power * grid.modes(alpha)) + noise * alpha,
+            lambda residual: known * grid.field(inverse * grid.modes(residual)),
+            lambda left, right: float(np.vdot(left, right)),
+            np.zeros_like(data),
+            known * data,
+            nats,
+            2 * MOST_ITERATIONS,
+        )
+        self.effort = max(self.effort, MOST_ITERATIONS * (steps == 2 * MOST_ITERATIONS))
+        whitened = self.amplitude * grid.modes(solution)
+        # At the data the mean is d − N α, which rounding spoils far less than it does S α.
+        missed = known * (data - noise * solution - self.field(whitened))
+        return whitened + grid.modes(missed) / self.amplitude
+
     def solve(
         self, source: np.ndarray, tolerance: float, start: np.ndarray | None = None
     ) -> np.ndarray:
@@ -97,27 +148,16 @@ class Filter:
         """
         solution = np.zeros_like(source) if start is None else start.copy()
         residual = source.copy() if start is None else source - self.precision(start)
-        direction = self.precondition(residual)
-        size = self.grid.dot(residual, direction)
-        gains = []
-        while size > 0:
-            product = self.precision(direction)
-            step = size / self.grid.dot(direction, product)
-            solution += step * direction
-            gains.append(step * size)
-            # What the latest steps gained estimates the error that was left before them.
-            latest = sum(gains[-2 - len(gains) // 5 :])
-            if len(gains) > 1 and latest < tolerance * self.measured_modes:
-                break
-            if len(gains) == MOST_ITERATIONS:
-                break
-            product *= step
-            residual -= product
-            guess = self.precondition(residual)
-            size, previous = self.grid.dot(residual, guess), size
-            direction *= size / previous
-            direction += guess
-        self.effort = max(self.effort, len(gains))
+        solution, steps = _conjugate_gradients(
+            self.precision,
+            self.precondition,
+            self.grid.dot,
+            solution,
+            residual,
+            tolerance * self.measured_modes,
+            MOST_ITERATIONS,
+        )
+        self.effort = max(self.effort, steps)
         return solution
 
     def precondition(self, residual: np.ndarray) -> np.ndarray:
@@ -159,3 +199,36 @@ class Filter:
     def _preconditioner(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         rungs = [(np.sqrt(rung.variance), rung.share**2) for rung in self.ladder(40, until=40)]
         return self.uniform(self.strongest), rungs
+
+
+def _conjugate_gradients(
+    apply: Callable[[np.ndarray], np.ndarray],
+    precondition: Callable[[np.ndarray], np.ndarray],
+    dot: Callable[[np.ndarray, np.ndarray], float],
+    solution: np.ndarray,
+    residual: np.ndarray,
+    enough: float,
+    most: int,
+) -> tuple[np.ndarray, int]:
+    """Improve `solution` in place until less than `enough` is left to gain. Count the steps."""
+    direction = precondition(residual)
+    size = dot(residual, direction)
+    gains: list[float] = []
+    while size > 0:
+        product = apply(direction)
+        step = size / dot(direction, product)
+        solution += step * direction
+        gains.append(step * size)
+        # What the latest steps gained estimates the error that was left before them.
+        latest = sum(gains[-2 - len(gains) // 5 :])
+        if len(gains) > 1 and latest < enough:
+            break
+        if len(gains) == most:
+            break
+        product *= step
+        residual -= product
+        guess = precondition(residual)
+        size, previous = dot(residual, guess), size
+        direction *= size / previous
+        direction += guess
+    return solution, len(gains)

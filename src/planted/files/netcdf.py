@@ -124,7 +124,8 @@ def _choose(dataset: Any, variable: str | None) -> Any:
         raise PlantedError("holds no variable of numbers. Check that it is the right file.")
     if len(chosen) != 1:
         cause = "has several variables" if variable is None else f"has no variable {variable!r}"
-        raise PlantedError(f"{cause}. Choose from {', '.join(map(str, names[:20]))} with --column.")
+        listed = ", ".join(map(str, names[:20]))
+        raise PlantedError(f"{cause}. Choose from {listed} with --variable.")
     return dataset[chosen[0]]
 
 

@@ -1,0 +1,122 @@
+"""A reconstruction in plain sentences."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from planted.fields.result import Reconstruction
+
+_MODELS = {
+    "linear": "a Gaussian field",
+    "lognormal": "a log-normal field",
+    "edges": "a field with sharp features",
+    "sources": "sources on a smooth, positive ground",
+    "quadratic": "a Gaussian field behind a quadratic response",
+    "independent": "more scatter than the noise explains, but none that neighbours share",
+}
+
+
+def describe(result: "Reconstruction") -> list[str]:
+    """The verdict, the noise and the errors, then whatever deserves a second look."""
+    summary = result.summary
+    unit = f" {summary['unit']}" if "unit" in summary else ""
+    known = int(np.isfinite(result.data).sum())
+    extent = f"{known:,} values ({1 - known / result.data.size:.0%} missing)"
+    if summary.get("fits") is False:
+        verdict = f"No model fits these {extent}: treat the result and its error bars with doubt."
+    elif summary["found"]:
+        verdict = f"Found {_MODELS[summary['model']]} in {extent}."
+    else:
+        verdict = f"Found no field: {extent} look like independent noise about a constant."
+    elsewhere = "in the gaps" if result.settings.get("at") is None else "where it was asked for"
+    errors = [
+        f"{summary[key]:.3g}{unit} {place}"
+        for key, place in (("error_at_data", "at the data"), ("error_in_gaps", elsewhere))
+        if key in summary
+    ] or [f"{np.nanmedian(result.sd):.3g}{unit}"]
+    return [
+        verdict,
+        f"The noise is {summary['noise']:.3g}{unit}, and the typical error of the result "
+        f"{' and '.join(errors)}.",
+        *_check(result),
+        *_noise(summary, unit),
+        *_terms(result, unit),
+        *_cautions(result, known),
+    ]
+
+
+def _check(result: "Reconstruction") -> Iterator[str]:
+    if not (check := result.check).empty:
+        held = " and ".join(f"{row.coverage:.0%} of {row.hidden}" for row in check.itertuples())
+        factor = max(check["factor"], key=lambda factor: abs(math.log(factor)))
+        scaled = f", once the sd was scaled by about {factor:.2g}" * (abs(factor - 1) > 0.05)
+        yield f"With data hidden as a test, the 95% intervals held {held}{scaled}."
+
+
+def _noise(summary: dict[str, Any], unit: str) -> Iterator[str]:
+    if summary.get("likelihood") == "poisson":
+        yield "The data are counts, so their noise follows the brightness."
+    elif "noise_range" in summary:
+        low, high = summary["noise_range"]
+        yield f"The noise varies from place to place, from {low:.3g} to {high:.3g}{unit}."
+    if summary.get("extra_scatter", 0) > 0.4 * summary["noise"]:
+        yield f"Of that, {summary['extra_scatter']:.3g}{unit} is scatter beyond the error bars."
+    if "noise_correlation" in summary:
+        yield f"Neighbours share their noise, over {summary['noise_correlation']:.2g} pixels (sd)."
+    if "repeated_rows" in summary:
+        yield f"{summary['repeated_rows']:,} row(s) repeat others exactly, and count once."
+
+
+def _terms(result: "Reconstruction", unit: str) -> Iterator[str]:
+    summary = result.summary
+    if "nonlinearity" in summary:
+        yield f"The nonlinearity is {summary['nonlinearity']:.3g} ({summary['solution']})."
+    for term in summary.get("covariates", []):
+        each = "" if "=" in term["name"] else "Each unit of "
+        yield f"{each}{term['name']} adds {_measured(term['effect'], term['sd'])}{unit}."
+    for line in summary.get("lines", []):
+        dated = result.coordinates.dtypes.iloc[0].kind == "M"
+        days = " days" if dated else f" in units of {result.coordinates.columns[0]}"
+        text = f"A line has the period {_measured(line['period'], line.get('period_sd'))}{days}"
+        if "probability" in line:
+            text += f", with probability {min(line['probability'], 0.99):.2f}"
+            text += " or more" * (line["probability"] > 0.99)
+        if rivals := [
+            f"{a['period']:.5g} ({a['probability']:.2f})" for a in line.get("aliases", [])
+        ]:
+            text += f". Its rival aliases are {', '.join(rivals)}"
+        yield text + "."
+
+
+def _measured(value: float, sd: float | None) -> str:
+    """With as many digits as the error bears out."""
+    if not sd:
+        return f"{value:.6g}"
+    places = 1 - math.floor(math.log10(sd))
+    return f"{round(value, places):.{max(places, 0)}f} ± {round(sd, places):.{max(places, 0)}f}"
+
+
+def _cautions(result: "Reconstruction", known: int) -> Iterator[str]:
+    summary = result.summary
+    if summary["outliers"]:
+        yield f"{summary['outliers']:,} outlier(s) were set aside, and are listed."
+    if "raised_to_zero" in summary and result.settings["positive"] is None:
+        yield (
+            f"No datum is negative, so {summary['raised_to_zero']:,} prediction(s) were raised to "
+            "zero. If the quantity can be negative, turn positive off."
+        )
+    if summary["residual_sd"] > 1.1 + 3 / known**0.5:
+        yield (
+            f"The residuals are {summary['residual_sd']:.2g} times as large as expected. "
+            "Check the noise and the psf, or leave the noise to be learned."
+        )
+    if result.settings["psf"] and np.nanmedian(result.sd) > 2 * np.nanstd(result.data):
+        yield "The error bars are wider than the data. Check that the psf is not too wide."
+    if not summary.get("converged", True):
+        yield (
+            "The fit did not settle, so the error bars are approximate. If the data have "
+            "almost no noise, give a larger noise."
+        )

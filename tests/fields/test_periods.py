@@ -1,0 +1,87 @@
+"""Lines: their periods, errors, harmonics and aliases."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from planted import reconstruct
+from planted.fields import cycles, sampling
+
+
+def nights(rng, jitter):
+    days = [365 * year + rng.choice(70, 10, replace=False) for year in (0, 3, 6, 7, 8, 9)]
+    return np.sort(np.concatenate(days) + rng.normal(0, jitter, 60))
+
+
+def test_the_evidence_of_a_cycle_is_that_of_a_student_t():
+    rng = np.random.default_rng(0)
+    times, values = rng.random(12), rng.normal(size=12)
+    values -= values.mean()
+    odds = cycles._log_odds(times, values, np.ones(12), np.array([1.3]))[0][0, 1, 1]
+    phases = 2 * np.pi * 1.3 * times
+    waves = np.array([f(k * phases) * (30 / k**3) ** 0.5 for k in (1, 2) for f in (np.cos, np.sin)])
+    contrasts = np.linalg.svd(np.ones((1, 12)))[2][1:]
+    with_cycle, without = (
+        stats.multivariate_t(shape=contrasts @ shape @ contrasts.T, df=1e-9).logpdf(
+            contrasts @ values
+        )
+        for shape in (np.eye(12) + waves.T @ waves, np.eye(12))
+    )
+    assert odds == pytest.approx(with_cycle - without, abs=1e-4)
+
+
+def test_fourier_sums_of_uneven_times():
+    times, values = np.sort(np.random.default_rng(0).random((2, 200)))
+    frequency, (sums,) = sampling.transform(times, values[None], 300, 2)
+    exact = np.exp(-2j * np.pi * frequency[:, None] * (times - times[0])) @ values
+    assert np.abs(sums - exact).max() < 0.03 * np.abs(exact).max()
+
+
+def test_a_sawtooth_seen_on_sixty_nights_is_one_line_with_an_honest_error():
+    rng, misses = np.random.default_rng(0), []
+    for period in rng.uniform(0.3, 0.8, 6):
+        times = nights(rng, 0.06)
+        shape = sum(np.sin(2 * np.pi * k * times / period) / k for k in (1, 2, 3))
+        result = reconstruct(shape + rng.normal(0, 0.1, 60), coordinates=times, noise=0.02)
+        (line,) = result.summary["lines"]
+        assert line["probability"] > 0.9 and line["harmonics"] >= 3
+        assert result.summary["noise"] == pytest.approx(0.1, rel=0.4)
+        misses.append((line["period"] - period) / line["period_sd"])
+    assert 0.3 < np.sqrt(np.mean(np.square(misses))) < 2
+
+
+def test_aliases_that_the_times_cannot_tell_apart_are_listed():
+    rng = np.random.default_rng(1)
+    times = nights(rng, 0.002)
+    values = np.sin(2 * np.pi * times / 0.8) + rng.normal(0, 0.3, 60)
+    result = reconstruct(values, coordinates=times)
+    line = result.summary["lines"][0]
+    assert line["probability"] < 0.9 and "aliases" in repr(result)
+    assert any(abs(each["period"] - 0.8) < 1e-3 for each in [line, *line["aliases"]])
+
+
+@pytest.mark.parametrize("kept", [1, 0.4])
+@pytest.mark.parametrize("day", ["MS", "ME"])
+def test_monthly_dates_give_a_year_with_its_harmonic(day, kept):
+    rng, months = np.random.default_rng(0), np.arange(240)
+    values = np.sin(np.pi * months / 6) + 0.5 * np.cos(np.pi * months / 3)
+    series = pd.Series(values + rng.normal(0, 0.2, 240), pd.date_range("2000", None, 240, day))
+    (line,) = reconstruct(series[rng.random(240) < kept]).summary["lines"]
+    assert line["period"] == pytest.approx(365.25, abs=1) and line["harmonics"] >= 2
+
+
+def test_a_random_walk_has_no_probable_line():
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        times = np.sort(rng.uniform(0, 100, 80))
+        walk = np.cumsum(rng.normal(size=80) * np.diff(times, prepend=0) ** 0.5)
+        lines = reconstruct(walk + rng.normal(0, 0.2, 80), coordinates=times).summary["lines"]
+        assert all(line["probability"] < 0.9 for line in lines)
+
+
+def test_rr_lyrae(data):
+    stars = pd.read_csv(data / "fields/rrlyrae_s82.csv").groupby("star")
+    for _, star in list(stars)[:4]:
+        result = reconstruct(star["mag"].to_numpy(), coordinates=star["mjd"], noise=star["err"])
+        assert result.summary["lines"][0]["period"] == pytest.approx(star["period"].iloc[0], 1e-4)
