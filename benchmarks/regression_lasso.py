@@ -102,6 +102,7 @@ def scaling():
         print(f"{kind}, {rows:,} x {columns:,}: {seconds:.2f} s", flush=True)
 
 
-for part in lasso, calibration, scaling:
-    if part.__name__ in (sys.argv[1:] or [part.__name__]):
-        part()
+if __name__ == "__main__":
+    for part in lasso, calibration, scaling:
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part()

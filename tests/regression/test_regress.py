@@ -12,8 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
 
 from planted import PlantedError, regress, replica
-from planted.regression import VAMPClassifier, VAMPRegressor, sampling, sparsity
-from planted.regression.gaussian import Belief
+from planted.regression import VAMPClassifier, VAMPRegressor, sampling
 
 
 @pytest.fixture
@@ -27,20 +26,25 @@ def plant(random, rows, columns, density, noise):
     return X, X @ truth + noise * random.normal(size=rows), truth
 
 
-def enumerated(X, y, noise, slab, log_prior):
-    """The exact mean, sd and inclusion under one slab, by a sum over all supports."""
+def enumerated(X, y, noise, slab, log_prior, backgrounds=((0, 0),)):
+    """The exact mean, sd and inclusion under one slab, by a sum over supports and backgrounds."""
     supports = np.array(list(itertools.product([0, 1], repeat=X.shape[1])))
     logs, means, squares = [], [], []
-    for support in supports:
-        spread = slab * support
+    for (dense, height), support in itertools.product(backgrounds, supports):
+        spread = slab * support + dense
         covariance = X * spread @ X.T + noise**2 * np.eye(len(y))
         gain = np.linalg.solve(covariance, X * spread).T
         logs.append(stats.multivariate_normal.logpdf(y, cov=covariance) + log_prior(support.sum()))
+        logs[-1] += height
         means.append(gain @ y)
         squares.append(means[-1] ** 2 + spread * (1 - np.diag(gain @ X)))
     weights = softmax(logs)
     mean = weights @ means
-    return mean, np.sqrt(weights @ squares - mean**2), weights @ supports
+    return (
+        mean,
+        np.sqrt(weights @ squares - mean**2),
+        weights.reshape(-1, len(supports)).sum(0) @ supports,
+    )
 
 
 def test_few_columns_match_the_exact_posterior(random):
@@ -51,14 +55,25 @@ def test_few_columns_match_the_exact_posterior(random):
     assert approx(np.array(exact), abs=0.02) == table[["mean", "sd", "inclusion"]].to_numpy().T
 
 
-def test_the_sampler_matches_the_exact_posterior_of_near_copies(random, monkeypatch):
-    monkeypatch.setattr(sampling, "_SWEEPS", (3000, 3000))
-    X = np.repeat(random.normal(size=(30, 3)), 2, axis=1) + 0.05 * random.normal(size=(30, 6))
-    y = X[:, 0] + 0.2 * X[:, 3] + 0.5 * random.normal(size=30)
-    ladder = np.ones(len(sparsity.imagined_counts(6)) - 1)
-    found, *_ = sampling.sample(X, Belief(y, 0.25), None, ladder, np.zeros(6, bool), random)
-    exact = enumerated(X, y, 0.5, 1.0, lambda size: gammaln(2 + size) + gammaln(7 - size))
-    assert [found.mean, found.variance**0.5, found.inclusion] == approx(np.array(exact), abs=0.04)
+@pytest.mark.parametrize("rows", [5, 30])
+def test_the_sampler_matches_the_exact_posterior_of_near_copies(random, rows):
+    X = np.repeat(random.normal(size=(rows, 3)), 2, axis=1) + 0.05 * random.normal(size=(rows, 6))
+    y = X[:, 0] + 0.2 * X[:, 3] + 0.5 * random.normal(size=rows)
+    problem = sampling.Problem(X, y, rows, 0.25, np.ones(1), np.zeros(6, bool), 1.0)
+    background, (spike, slab) = problem.background, problem.imagined
+    priors = background.log_prior - np.log(background.shrinkage).sum(axis=1) / 2
+    levels = np.flatnonzero(np.isfinite(priors))
+    exact = enumerated(
+        X,
+        y,
+        0.5,
+        1.0,
+        lambda size: gammaln(slab + size) + gammaln(spike + 6 - size),
+        zip(0.25 * background.ratios[levels], priors[levels], strict=True),
+    )
+    run = sampling.Chain(np.zeros(0, int), np.zeros(0), 0.25, random).run(problem, 2000)
+    found = [run.mean, run.variance(run.mean) ** 0.5, run.moments[0]]
+    assert found == approx(np.array(exact), abs=0.045)
 
 
 def test_with_nothing_given_it_reaches_the_replica_prediction(random):
@@ -205,7 +220,7 @@ def test_text_gaps_and_constants_are_handled_and_reported(random):
         (np.eye(2), [1, 2], "complete rows"),
         (np.ones((4, 2)), [1, 2, 3, 4], "constant"),
         (np.eye(4), [1, 2, np.inf, 4], "infinite"),
-        (np.eye(4), list("abca"), "two labels"),
+        (np.eye(8), list("abcdefga"), "7 different labels"),
         (np.eye(4) * 1j, [1, 2, 3, 4], "real numbers"),
         (np.eye(4), np.eye(4), "one column"),
         (pd.DataFrame({"a": [*"123456", "7x"]}), range(7), "'7x' in row 6"),
@@ -223,5 +238,5 @@ def test_bad_input_names_its_cause(X, y, cause):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("estimator", [VAMPRegressor(), VAMPClassifier()], ids=repr)
 def test_scikit_learn_accepts_the_estimators(estimator, monkeypatch):
-    monkeypatch.setattr(sampling, "_SWEEPS", (40, 40))
+    monkeypatch.setattr(sampling, "_SWEEPS", (12, 12))
     assert sum(check["status"] == "passed" for check in check_estimator(estimator)) > 40

@@ -13,7 +13,7 @@ from planted.cli.batch import many_inputs
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core.errors import PlantedError
 from planted.core.result import Result
-from planted.files.table import describe_skipped, find_column, read_table
+from planted.files.table import as_numbers, describe_skipped, find_column, read_table
 
 File = Annotated[Path, Parameter(help="A table with a row for each sample.")]
 Target = Annotated[
@@ -23,6 +23,10 @@ Target = Annotated[
 Ignore = Annotated[
     list[str] | None,
     Parameter(help="Columns to leave out, such as an identifier.", consume_multiple=True),
+]
+Sheet = Annotated[str | None, Parameter(help="The sheet of a workbook.")]
+DecimalMark = Annotated[
+    str | None, Parameter(help='The decimal mark, "." or ",", where the numbers leave it open.')
 ]
 
 
@@ -36,15 +40,44 @@ def regress(
     ignore: Ignore = None,
     channel: Annotated[
         Literal["linear", "logistic", "probit"] | None,
-        Parameter(help="By default logistic if the target has two values, and otherwise linear."),
+        Parameter(help="By default logistic for text or two values, and otherwise linear."),
     ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Parameter(help="Columns that always stay in, unshrunk.", consume_multiple=True),
+    ] = None,
+    weights: Annotated[
+        str | None, Parameter(help="The column that says how much each row counts.")
+    ] = None,
+    predict: Annotated[
+        Path | None, Parameter(help="A table of further rows, to predict into predictions.csv.")
+    ] = None,
+    sheet: Sheet = None,
+    decimal: DecimalMark = None,
     output: Output = None,
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
-    """Fit a sparse regression, with error bars and inclusion probabilities."""
-    options["channel"] = channel
-    run(lambda: _apply(regression.regress, file, target, ignore, options), output, overwrite, file)
+    """Fit a regression, sparse or dense, with error bars and inclusion probabilities."""
+    if predict and output is None:
+        raise PlantedError("--predict writes predictions.csv. Name a folder for it with -o.")
+
+    def work() -> Result:
+        table = read_table(file, codes=True, sheet=sheet, decimal=decimal)
+        new = read_table(predict, codes=True, decimal=decimal) if predict else None
+        with naming(file):
+            options.update(channel=channel, keep=[_column(table, name) for name in keep or []])
+            if weights is not None:
+                options["weights"] = as_numbers(table.pop(_column(table, weights)))
+            fit = _apply(regression.regress, table, target, ignore, options)
+        if new is None:
+            return fit
+        with naming(predict):
+            rows = fit.predictions_for(new).rename_axis("line").reset_index()
+        notes = fit.summary["notes"] + describe_skipped(new)
+        return replace(fit, predictions=rows, summary=fit.summary | {"notes": notes})
+
+    run(work, output, overwrite, file, predict)
 
 
 @many_inputs
@@ -59,31 +92,37 @@ def learning_curve(
         list[int] | None,
         Parameter(help="Numbers of rows, up to eight times the table's.", consume_multiple=True),
     ] = None,
+    sheet: Sheet = None,
+    decimal: DecimalMark = None,
     output: Output = None,
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Predict the error that kernel ridge regression would reach with more rows."""
-    verb, options["samples"] = regression.learning_curve, samples
-    run(lambda: _apply(verb, file, target, ignore, options), output, overwrite, file)
+    options["samples"] = samples
+
+    def work() -> Result:
+        table = read_table(file, codes=True, sheet=sheet, decimal=decimal)
+        with naming(file):
+            return _apply(regression.learning_curve, table, target, ignore, options)
+
+    run(work, output, overwrite, file)
 
 
 def _apply(
     verb: Callable[..., Result],
-    file: Path,
+    table: pd.DataFrame,
     target: str | None,
     ignore: list[str] | None,
     options: dict[str, Any],
-) -> Result:
-    table = read_table(file, codes=True)
+) -> Any:
     notes = describe_skipped(table)
-    with naming(file):
-        table = table.drop(columns=[_column(table, name) for name in ignore or []])
-        if table.shape[1] < 2:
-            raise PlantedError("needs a column to predict and at least one other. Check the table.")
-        usual = find_column(table, "y", "target", "response") or table.columns[-1]
-        name = usual if target is None else _column(table, target)
-        result = verb(table.drop(columns=name), table[name], **options)
+    table = table.drop(columns=[_column(table, name) for name in ignore or []])
+    if table.shape[1] < 2:
+        raise PlantedError("needs a column to predict and at least one other. Check the table.")
+    usual = find_column(table, "y", "target", "response") or table.columns[-1]
+    name = usual if target is None else _column(table, target)
+    result = verb(table.drop(columns=name), table[name], **options)
     if target is None:
         notes.append(f"The column predicted is {name!r}; --target chooses another.")
     summary = result.summary | {"target": name, "notes": result.summary["notes"] + notes}

@@ -5,73 +5,90 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from planted.core.errors import PlantedError
 from planted.regression.fit import regress
+from planted.regression.labels import Classification
 from planted.replica.priors import Prior
+
+_MOST_REPEATED_CELLS = 10_000_000
 
 
 class _Estimator(BaseEstimator):
-    def __init__(self, *, prior: Prior | None = None, fit_intercept: bool = True) -> None:
+    result_: Any
+
+    def __init__(
+        self, *, prior: Prior | None = None, keep: Any = None, fit_intercept: bool = True
+    ) -> None:
         self.prior = prior
+        self.keep = keep
         self.fit_intercept = fit_intercept
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, channel: str) -> Self:
-        self.result_ = regress(
-            X, y, prior=self.prior, channel=channel, intercept=self.fit_intercept
-        )
-        self.coef_, self.coef_sd_, self.inclusion_ = (
-            self.result_.table[name].to_numpy(copy=True) for name in ("mean", "sd", "inclusion")
-        )
-        self.intercept_ = self.result_.summary["intercept"]
+    def _fit(self, X: np.ndarray, y: np.ndarray, weights: Any, channel: str) -> Self:
+        if weights is not None and np.shape(weights := np.asarray(weights, float)) == y.shape:
+            # To scikit-learn, whole weights are repeated rows.
+            whole = np.all((weights % 1 == 0) & (weights >= 0))
+            if whole and 0 < weights.sum() * X.shape[1] <= _MOST_REPEATED_CELLS:
+                X, y, weights = *(np.repeat(a, weights.astype(int), axis=0) for a in (X, y)), None
+        options = {"prior": self.prior, "keep": self.keep, "intercept": self.fit_intercept}
+        if self.keep is not None:
+            names = list(getattr(self, "feature_names_in_", []))
+            given = [self.keep] if isinstance(self.keep, str | int) else self.keep
+            options["keep"] = [names.index(name) if name in names else name for name in given]
+        fit = self.result_ = regress(X, y, channel=channel, weights=weights, **options)
+        if isinstance(fit, Classification):
+            self.coef_, self.coef_sd_, self.inclusion_, self.intercept_ = fit.by_label()
+        else:
+            self.coef_, self.coef_sd_, self.inclusion_ = (
+                fit.table[name].to_numpy(copy=True) for name in ("mean", "sd", "inclusion")
+            )
+            self.intercept_ = fit.summary["intercept"]
         return self
 
-    def _predictor(self, X: Any) -> np.ndarray:
+    def _rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=float) @ self.coef_ + self.intercept_
+        return validate_data(self, X, reset=False, dtype=float)
 
 
 class VAMPRegressor(RegressorMixin, _Estimator):
-    """Sparse linear regression. Fitting sets ``coef_``, ``coef_sd_`` and ``inclusion_``."""
+    """Linear regression. Fitting sets ``coef_``, ``coef_sd_`` and ``inclusion_``."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the coefficients, their sparsity and the noise."""
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
-        return self._fit(X, y, "linear")
+        return self._fit(X, y, sample_weight, "linear")
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The expected y."""
-        return self._predictor(X)
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The expected y, and with `return_std` the sd of a new y about it."""
+        X = self._rows(X)
+        return self.result_.predict(X, return_std=return_std)
 
 
 class VAMPClassifier(ClassifierMixin, _Estimator):
-    """Sparse logistic regression for two classes, with the attributes of `VAMPRegressor`."""
+    """Logistic regression, with the attributes of `VAMPRegressor`: for more than two classes, a
+    row of each for every class against the average of all."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the coefficients and their sparsity."""
         X, y = validate_data(self, X, y, ensure_min_samples=3)
         check_classification_targets(y)
-        if type_of_target(y) != "binary":
-            raise PlantedError("Only binary classification is supported. Use OneVsRestClassifier.")
-        self.classes_, index = np.unique(y, return_inverse=True)
-        return self._fit(X, index, "logistic")
+        labels, index = np.unique(y, return_inverse=True)
+        self._fit(X, index, sample_weight, "logistic")
+        self.classes_ = labels[self.result_.summary["classes"]]
+        return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log odds of the second class, at the posterior mean of the coefficients."""
-        return self._predictor(X)
+        """The log odds of the second class, or for more classes the log probability of each."""
+        X = self._rows(X)
+        return self.result_.predict(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, at the posterior mean of the coefficients."""
-        return expit(np.outer(self._predictor(X), [-1, 1]))
+        scores = self.decision_function(X)
+        return np.exp(scores) if scores.ndim == 2 else expit(np.outer(scores, [-1, 1]))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier class."""
-        second = self._predictor(X) > 0
-        return self.classes_[second.astype(int)]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        """The likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]

@@ -1,20 +1,26 @@
-"""`regress`: standardise the table, pass messages, and return to the user's units."""
+"""`regress`: standardise the table, estimate, and return to the user's units."""
 
+import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from planted.core import progress
 from planted.core.errors import PlantedError
 from planted.core.randomness import Seed, generator
-from planted.regression import copies, inputs
+from planted.regression import copies, inputs, noise
+from planted.regression.estimate import Estimate, estimate, p_value_of_labels
+from planted.regression.labels import Classification, combined
 from planted.regression.result import Regression
-from planted.regression.strategy import infer
-from planted.replica.channels import Abs, Channel, Linear, Probit, ReLU, check_channel
+from planted.regression.strategy import Model
+from planted.replica.channels import Abs, Channel, Probit, ReLU, check_channel
 from planted.replica.priors import Prior, check_prior
 
 MAX_SIDE = 20_000
 """Of the lesser of rows and columns."""
+MAX_LABELS = 30
 
 
 def regress(
@@ -23,27 +29,41 @@ def regress(
     *,
     prior: Prior | None = None,
     channel: Channel | str | None = None,
+    keep: list[str] | None = None,
+    weights: Any = None,
+    serial: bool | None = None,
     intercept: bool = True,
     rng: Seed = None,
-) -> Regression:
-    """Fit a sparse linear or logistic regression, with error bars and nothing to tune.
+) -> Regression | Classification:
+    """Fit a linear or logistic regression, sparse or dense, with error bars and nothing to tune.
 
     Parameters
     ----------
     X : DataFrame or array, shape (rows, columns)
         In any units. A text column becomes one indicator for each level but the commonest.
     y : array, shape (rows,)
-        Numbers, or two labels. Rows with an empty cell are left out; if that would be most of
+        Numbers or labels. Rows with an empty cell are left out; if that would be most of
         them, the empty cells of X are predicted from the rest of their rows.
     prior : planted.replica.Prior, optional
         The law of each coefficient, in your units. By default its sparsity and size are learned.
     channel : str or planted.replica.Channel, optional
         How y depends on the columns: linear, logistic or probit. By default it is logistic if y
-        has two values, and otherwise linear with the noise learned.
+        is text or has two values, and otherwise linear with the noise learned.
+    keep : list of str, optional
+        Columns that always stay in, unshrunk. The p-value is then for the others.
+    weights : array, shape (rows,), optional
+        How much each row counts beside the others. Only their ratios matter.
+    serial : bool, optional
+        Whether the rows follow one another in time, so that their noise may be correlated. By
+        default the data decide.
     intercept : bool
         Fit a constant term.
     rng : int or Generator, optional
-        Seeds the shuffles behind the p-value, and the sampler that nearly equal columns need.
+        Seeds the shuffles behind the p-value, and the sampler that correlated columns need.
+
+    Returns
+    -------
+    Regression, or for more than two labels a Classification
 
     Examples
     --------
@@ -54,72 +74,158 @@ def regress(
       feature  mean
     3      x3   2.0
     """
-    data, random = inputs.prepare(X, y, fewest_rows=3), generator(rng)
+    data, random = inputs.prepare(X, y, fewest_rows=3, weights=weights), generator(rng)
     if min(data.X.shape) > MAX_SIDE:
         raise PlantedError(f"X has over {MAX_SIDE:,} rows and columns both. Use fewer of either.")
-    response, link, classes = _response(data.y, channel)
-    design, centres, scales, varies = _standardize(data.X, intercept, common=prior is not None)
     if prior is not None:
         check_prior(prior)
-    inference = infer(design, response, link, intercept, prior, random)
-    state, p_value = inference.state, inference.p_value
+    link, kept = _link(data.y, channel), inputs.kept_features(keep, data)
+    if kept.sum() + intercept >= len(data.X):
+        raise PlantedError(
+            f"{len(data.X):,} rows cannot fit {kept.sum():,} kept columns. Keep fewer."
+        )
+    model = Model(link, intercept, prior, kept, 1.0)
+    result: Regression | Classification
+    if link is not None and link.labels and len(np.unique(data.y)) > 2:
+        result = _fit_pairs(data, model, serial, random)
+    else:
+        result = _fit(data, model, serial, random)
+    given = {"prior": prior, "channel": channel, "intercept": intercept, "serial": serial}
+    names = data.columns["feature"][kept].tolist() or None
+    return replace(result, settings=given | {"keep": names, "weights": weights is not None})
+
+
+def _fit(
+    data: inputs.Data, model: Model, serial: bool | None, random: np.random.Generator
+) -> Regression:
+    """Numbers, or two labels."""
+    link, response, classes = model.link, data.y, None
+    if link is not None and link.labels:
+        classes = _classes(data.y)
+        response = link.outcomes(np.zeros(1), np.ones(1))[0][(data.y == classes[1]).astype(int)]
+    design, centres, scales, varies, model = _posed(data, model)
+    found = estimate(design, response, model, serial, random)
+    inference = found.inference
     mean, variance, inclusion = np.zeros((3, len(varies)))
-    mean[varies] = state.posterior.mean / scales
-    variance[varies] = state.posterior.variance / scales**2
-    inclusion[varies] = state.posterior.inclusion
-    notes, names, groups = list(data.notes), data.columns["feature"].to_numpy(), []
+    mean[varies] = inference.posterior.mean / scales
+    variance[varies] = inference.posterior.variance / scales**2
+    inclusion[varies] = inference.posterior.inclusion
+    errors = np.zeros((len(inference.errors), 1 + len(varies)))
+    errors[:, np.r_[True, varies]] = inference.errors / np.r_[1, scales]
+    errors[:, 0] -= errors[:, 1:] @ centres
+    notes, names = list(data.notes), data.columns["feature"].to_numpy()
     if not varies.all():
         notes.append(f"Constant, and so given no effect: {inputs.listed(names[~varies])}.")
-    if inference.draws is not None:
-        groups = copies.joint_effects(design, inference.draws, names[varies], scales)
-    constant = state.intercept - centres @ mean
-    fitted, linear = constant + data.X @ mean, link is None or isinstance(link, Linear)
-    if linear:
-        notes += _strays(response - fitted, data.index)
+    effects = data.X @ mean
+    constant, scatter = inference.intercept - centres @ mean, None
+    if model.gaussian:
+        constant, scatter, far = _level(response - effects, model, found)
+        if len(far):
+            notes.append(
+                f"Most of the misfit is in {inputs.counted(len(far), 'row')} far from the rest. "
+                f"Check row {inputs.listed(data.index[far])}."
+            )
+    alike = copies.Alike(design, inference, names[varies], scales)
+    related = found.p_value <= 0.05
     summary = {
-        "found": p_value <= 0.05,
-        "p_value": p_value,
+        "found": related,
+        "p_value": found.p_value,
         "predicted_mse": variance.mean(),
         "intercept": constant,
-        "noise": np.sqrt(state.rows.variance) if linear else None,
+        "noise": scatter,
         "density": inclusion.mean(),
-        "joint_effects": groups,
-        "channel": type(link or Linear()).__name__.lower(),
+        "joint_effects": alike.joint_effects(),
+        "credible_sets": alike.credible_sets(model.kept) if related else [],
+        "channel": "linear" if link is None else type(link).__name__.lower(),
         "classes": classes,
         "rows": len(design),
+        "autocorrelation": found.memory.autocorrelation() if found.memory else 0.0,
+        "clipped": found.clipped,
         "method": inference.method,
-        "converged": state.converged,
-        "iterations": state.iterations,
-        "notes": notes,
+        "converged": inference.converged,
+        "r_hat": inference.r_hat,
+        "iterations": inference.iterations,
+        "notes": notes + found.notes(names[varies]),
     }
     table = {"mean": mean, "sd": np.sqrt(variance), "inclusion": inclusion}
     return Regression(
         table=pd.DataFrame({"feature": data.columns["feature"], **table}),
         summary=summary,
-        settings={"prior": prior, "channel": channel, "intercept": intercept},
         columns=data.columns.assign(spread=data.X.std(axis=0)),
         observed=response,
-        fitted=fitted,
+        fitted=constant + effects,
+        errors=errors,
     )
 
 
-def _strays(residuals: np.ndarray, index: pd.Index) -> list[str]:
-    """A note on a few rows that carry most of the misfit, as a slip or a code like 999 does."""
-    misses = np.abs(residuals - np.median(residuals))
-    far = np.flatnonzero(misses > 10 * np.quantile(misses, 0.8))
-    if np.sum(misses[far] ** 2) <= np.sum(misses**2) / 2:
-        return []
-    return [
-        f"Most of the noise comes from {inputs.counted(len(far), 'row')} far from the fit, which "
-        f"can hide real effects. Check row {inputs.listed(index[far[np.argsort(-misses[far])]])}."
-    ]
+def _fit_pairs(
+    data: inputs.Data, model: Model, serial: bool | None, random: np.random.Generator
+) -> Classification:
+    """Among the rows of any two labels, a multinomial model is a logistic one."""
+    classes, codes = _classes(data.y), np.unique(data.y, return_inverse=True)[1]
+    if len(classes) > MAX_LABELS or len(classes) > max(len(codes) / 2, 5):
+        raise PlantedError(
+            f"y has {len(classes):,} different labels in {len(codes):,} rows. Merge the rare ones, "
+            f"to {MAX_LABELS} at most, or give numbers."
+        )
+    if type(model.link).__name__ != "Logistic":
+        raise PlantedError(
+            f"y has {len(classes)} labels, but {model.link} gives two. Use logistic."
+        )
+    design, *_, posed = _posed(data, model)
+    p_value = p_value_of_labels(design, codes, posed, serial, random)
+    pairs = []
+    for pair in progress.steps(list(itertools.combinations(range(len(classes)), 2)), "Fitting"):
+        rows = np.isin(codes, pair)
+        if not np.ptp(data.X[rows], axis=0).any():
+            raise PlantedError(
+                f"X is the same in all rows of {inputs.listed([classes[i] for i in pair])}. "
+                "Merge these labels."
+            )
+        part = {name: getattr(data, name)[rows] for name in ("X", "y", "index", "weights")}
+        pairs.append(_fit(replace(data, **part), model, serial, random))
+    return combined(pairs, classes, data, p_value)
 
 
-def _response(y: np.ndarray, channel: Any) -> tuple[np.ndarray, Channel | None, list[Any] | None]:
-    """y as numbers, its channel (None for learned Gaussian noise) and its two classes, if any."""
-    values = np.unique(y)
+def _posed(data: inputs.Data, model: Model) -> tuple[Any, ...]:
+    """The standardised columns, their centres and scales, which vary, and the model for those."""
+    weights = data.weights / data.weights.max()
+    # Numbers keep their count. Labels carry no more information than Kish's effective rows.
+    weights /= weights.mean() if model.gaussian else weights @ weights / weights.sum()
+    common = model.prior is not None
+    design, centres, scales, varies = _standardize(data.X, weights, model.intercept, common)
+    model = replace(model, kept=model.kept[varies], weights=weights if np.ptp(weights) else 1.0)
+    return design, centres, scales, varies, model
+
+
+def _level(residuals: np.ndarray, model: Model, found: Estimate) -> tuple[float, float, np.ndarray]:
+    """The intercept, the sd of the noise in a row of average weight, and any stray rows.
+
+    Strays that were clipped count for neither, or one slip would move every prediction.
+    """
+    weights = np.broadcast_to(model.weights, len(residuals)).copy()
+    constant = np.average(residuals, weights=weights) * model.intercept
+    middle = np.median(residuals) * model.intercept
+    far = noise.strays((residuals - middle) * np.sqrt(weights))
+    variance = found.inference.noise
+    if found.clipped or found.filtered:
+        weights[far] *= not found.clipped
+        constant = np.average(residuals, weights=weights) * model.intercept
+        variance = max(variance, np.mean(weights * (residuals - constant) ** 2))
+    return constant, np.sqrt(variance), far
+
+
+def _classes(y: np.ndarray) -> list[Any]:
+    values = np.unique(y).tolist()
+    if len(values) < 2:
+        raise PlantedError("y has one class only, so there is nothing to fit. Check it.")
+    return [int(x) if isinstance(x, float) and x.is_integer() else x for x in values]
+
+
+def _link(y: np.ndarray, channel: Any) -> Channel | None:
+    """The channel that y comes through; None for noise that is to be learned."""
     if channel is None:
-        channel = "logistic" if len(values) == 2 or y.dtype.kind == "U" else "linear"
+        channel = "logistic" if y.dtype.kind == "U" or len(np.unique(y)) == 2 else "linear"
     link = _named(channel) if isinstance(channel, str) else channel
     if link is not None:
         check_channel(link)
@@ -128,17 +234,9 @@ def _response(y: np.ndarray, channel: Any) -> tuple[np.ndarray, Channel | None, 
     if link is None or not link.labels:
         if y.dtype.kind == "U":
             raise PlantedError(f"y is text, which the channel {channel} cannot give. Leave it out.")
-        if values[0] < 0 and (isinstance(link, ReLU) or hasattr(link, "rate")):
+        if y.min() < 0 and (isinstance(link, ReLU) or hasattr(link, "rate")):
             raise PlantedError(f"y is negative in places, which {link} cannot give. Check both.")
-        return y, link, None
-    if len(values) != 2:
-        raise PlantedError(
-            f"y has {len(values):,} different labels. Give numbers or exactly two labels, "
-            "such as one class against the rest."
-        )
-    classes = [int(x) if isinstance(x, float) and x.is_integer() else x for x in values.tolist()]
-    labels = link.outcomes(np.zeros(1), np.ones(1))[0]
-    return labels[(y == values[1]).astype(int)], link, classes
+    return link
 
 
 def _named(channel: str) -> Channel | None:
@@ -151,11 +249,13 @@ def _named(channel: str) -> Channel | None:
     return Probit() if channel.lower() == "probit" else None
 
 
-def _standardize(X: np.ndarray, intercept: bool, common: bool) -> tuple[np.ndarray, ...]:
+def _standardize(
+    X: np.ndarray, weights: np.ndarray, intercept: bool, common: bool
+) -> tuple[np.ndarray, ...]:
     """The columns that vary, centred, and of unit size unless they must keep a `common` unit."""
-    centres = X.mean(axis=0) * intercept
+    centres = weights @ X / weights.sum() * intercept
     design = X - centres
-    sizes = np.sqrt(np.einsum("ij,ij->j", design, design) / len(X))
+    sizes = np.sqrt(np.einsum("i,ij,ij->j", weights, design, design) / weights.sum())
     varies = sizes > 1e-13 * np.abs(centres) * np.sqrt(len(X))
     if not varies.any():
         raise PlantedError("Every column of X is constant, so there is nothing to fit. Check X.")

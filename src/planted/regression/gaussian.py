@@ -7,13 +7,15 @@ large designs that favour no particular columns. With a variance each (expectati
 every iteration needs a Cholesky factor, but correlated and few columns come out right.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, cholesky, lapack
+from scipy.linalg import blas, lapack
 
-_PROBED_COLUMNS = 2000
+_PROBED_COLUMNS = 1000
+_DRAWS = 64
 
 
 class Belief(NamedTuple):
@@ -37,19 +39,33 @@ class Solution:
     own: Any
 
 
+class Influence(NamedTuple):
+    """How each row sways each coefficient, and how far they all may be wrong together."""
+
+    sway: np.ndarray
+    """(rows, columns), up to a factor for each column."""
+    own: Any
+    """The share of each row's fit that its own observation supplies."""
+    errors: np.ndarray
+    """``errors.T @ errors`` is the posterior covariance, or for many columns that of some draws."""
+
+
 class Shared:
-    """One variance for all coefficients, and one for all rows.
+    """One variance for all coefficients, and one for all rows."""
 
-    With `intercept`, the columns of X must have mean zero.
-    """
-
-    def __init__(self, X: np.ndarray, intercept: bool) -> None:
-        self.X, self.intercept = X, intercept
+    def __init__(self, X: np.ndarray) -> None:
+        self.X, self.intercept = X, False
         self.wide = X.shape[1] > X.shape[0]
         gram = X @ X.T if self.wide else X.T @ X
         # NumPy's, not SciPy's: each brings its own BLAS, whose idle threads slow the other's.
         values, self.basis = np.linalg.eigh(gram)
         self.values = np.maximum(values, 0)
+
+    def on(self, X: np.ndarray, intercept: bool) -> "Shared":
+        """For an X with the same Gram matrix. With `intercept`, its columns have mean zero."""
+        other = copy(self)
+        other.X, other.intercept = X, intercept
+        return other
 
     def pool(self, variances: np.ndarray) -> Any:
         """The variance that this model keeps for a set of values."""
@@ -71,6 +87,17 @@ class Shared:
         freedom = self.values @ gains
         own = (freedom + self.intercept) / len(X)
         return Solution(coefficients, freedom / X.shape[1], intercept, fitted, own)
+
+    def influence(self, prior: float, noise: float, random: np.random.Generator) -> Influence:
+        """Under these two variances. Where the columns are alike, each sways in its own shape."""
+        X, basis, gains = self.X, self.basis, 1 / (self.values + noise / prior)
+        draws = random.standard_normal((_DRAWS, X.shape[1]))
+        if self.wide:
+            misses = draws @ X.T + random.normal(0, np.sqrt(noise / prior), (_DRAWS, len(X)))
+            draws = np.sqrt(prior) * (draws - (misses @ basis * gains) @ basis.T @ X)
+        else:
+            draws = (draws * np.sqrt(noise * gains)) @ basis.T
+        return Influence(X, np.full(len(X), self.values @ gains / len(X)), draws / np.sqrt(_DRAWS))
 
     def is_even(self, ridge: float, random: np.random.Generator) -> bool:
         """Whether the columns are alike, as one shared variance assumes.
@@ -130,13 +157,37 @@ class Separate:
         return Solution(coefficients, leverage, intercept, fitted + intercept, own + share)
 
 
+def influence(X: np.ndarray, prior_variance: Any, random: np.random.Generator) -> Influence:
+    """Where the noise has unit variance, and each coefficient a Gaussian prior."""
+    (count, width), sd = X.shape, np.sqrt(prior_variance)
+    white, wide = X * sd, width > count
+    root = inverse_factor(white @ white.T if wide else white.T @ white)
+    sway = root.T @ root @ white if wide else white @ (root.T @ root)
+    if wide:
+        errors, noise = np.hsplit(random.standard_normal((_DRAWS, width + count)), [width])
+        errors = (errors - (errors @ white.T + noise) @ sway) / np.sqrt(_DRAWS)
+    elif width > 4 * _DRAWS:
+        errors = random.standard_normal((_DRAWS, width)) @ root / np.sqrt(_DRAWS)
+    else:
+        errors = root
+    return Influence(sway, np.clip(np.einsum("ij,ij->i", sway, white), 0, 1), errors * sd)
+
+
+def triangle(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A tall table turned into one more row than columns, with all that a Gaussian fit needs."""
+    both = np.asarray(np.linalg.qr(np.c_[X, y], mode="r"))
+    return both[:, :-1], both[:, -1]
+
+
 def inverse_factor(gram: np.ndarray) -> np.ndarray:
     """The inverse of the Cholesky factor of I + gram, given gram's lower triangle."""
     if not gram.size:
         return gram
     # The relative term outweighs rounding errors where columns are exactly collinear.
     np.fill_diagonal(gram, 1 + gram.diagonal() * (1 + 1e-13))
-    factor = cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
+    factor, failed = lapack.dpotrf(gram, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The posterior precision is not positive definite.")
     return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
 
 

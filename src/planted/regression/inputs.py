@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.core.strings import TEXT
 from planted.files.cells import respelled
 from planted.files.columns import row_numbers
 from planted.regression import gaps
@@ -31,21 +32,26 @@ class Data:
     index: pd.Index
     columns: pd.DataFrame
     notes: list[str]
+    weights: np.ndarray
+    sources: pd.Index
+    """All of the user's columns, fitted or not."""
 
 
-def prepare(X: Any, y: Any, fewest_rows: int) -> Data:
+def prepare(X: Any, y: Any, fewest_rows: int, weights: Any = None) -> Data:
     """Expand text columns to indicators, and deal with empty cells."""
     table, response = as_table(X), _as_response(y)
     if len(response) != len(table):
         raise PlantedError(f"X has {len(table):,} rows but y has {len(response):,}. Match them.")
     if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series):
         _refuse_shuffled(table.index, response.index)
-    usable = response.notna().to_numpy()
+    weights = _as_weights(weights, table.index, labelled=isinstance(X, pd.DataFrame))
+    usable = response.notna().to_numpy() & (weights > 0)
+    weightless = int(np.sum(weights == 0))
     if usable.sum() < fewest_rows:
         raise _too_few(usable.sum(), fewest_rows)
     if not usable.all():
-        table, response = table[usable], response[usable]
-    columns, notes = _plan(table)
+        table, response, weights = table[usable], response[usable], weights[usable]
+    columns, notes = _plan(table, row_numbers(table) if isinstance(X, pd.DataFrame) else [])
     matrix = encode(table, columns)
     for array in (matrix, response.to_numpy(float)) if _is_number(response) else (matrix,):
         if max(np.nanmax(array), -np.nanmin(array)) > _LARGEST:
@@ -60,12 +66,42 @@ def prepare(X: Any, y: Any, fewest_rows: int) -> Data:
     elif empty.any():
         complete = ~empty.any(axis=1)
         table, matrix, response = table[complete], matrix[complete], response[complete]
+        weights = weights[complete]
     if len(matrix) < fewest_rows:
         raise _too_few(len(matrix), fewest_rows)
-    if len(matrix) < len(usable):
-        notes.append(f"Left out {counted(len(usable) - len(matrix), 'row')} with an empty cell.")
+    if lost := len(usable) - len(matrix) - weightless:
+        notes.append(f"Left out {counted(lost, 'row')} with an empty cell.")
     values = response.to_numpy(float if _is_number(response) else str)
-    return Data(matrix, values, table.index, columns, notes)
+    return Data(matrix, values, table.index, columns, notes, weights, table.columns)
+
+
+def kept_features(keep: Any, data: Data) -> np.ndarray:
+    """Which features `keep` names: by feature, by source column, or by a column's position."""
+    columns = data.columns
+    kept = np.zeros(len(columns), dtype=bool)
+    for name in [keep] if isinstance(keep, str | int) else [] if keep is None else keep:
+        if isinstance(name, int | np.integer) and str(name) not in data.sources:
+            name = data.sources[name] if -len(data.sources) <= name < len(data.sources) else name
+        named = (columns["source"] == str(name)) | (columns["feature"] == str(name))
+        if not named.any():
+            why = "was left out of the fit" if str(name) in data.sources else "is no column of X"
+            raise PlantedError(
+                f"keep names {str(name)!r}, which {why}. Choose from {listed(columns['feature'])}."
+            )
+        kept |= named.to_numpy(bool)
+    return kept
+
+
+def fitted_matrix(X: Any, columns: pd.DataFrame) -> np.ndarray:
+    """New rows, coded like those that were fitted."""
+    table, sources = as_table(X), columns["source"].unique()
+    if not isinstance(X, pd.DataFrame) and table.shape[1] == len(sources):
+        table.columns = sources
+    if not set(sources) <= set(table.columns) or (
+        not isinstance(X, pd.DataFrame) and table.shape[1] != len(sources)
+    ):
+        raise PlantedError(f"X must have the {len(sources):,} columns that were fitted.")
+    return encode(table, columns)
 
 
 def counted(number: int, noun: str) -> str:
@@ -123,16 +159,19 @@ def encode(table: pd.DataFrame, columns: pd.DataFrame) -> np.ndarray:
     return matrix
 
 
-def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def _plan(table: pd.DataFrame, counters: list[str]) -> tuple[pd.DataFrame, list[str]]:
     rows: list[tuple[str, str, str | None, str | None]] = []
-    left_out, notes, counters = defaultdict(list), [], row_numbers(table)
-    for (name, dtype), filled in zip(table.dtypes.items(), table.count(), strict=True):
+    left_out, notes = defaultdict(list), []
+    half = len(table) / 2
+    for name, dtype, filled in zip(
+        table.columns.tolist(), table.dtypes, table.count(), strict=True
+    ):
         if dtype.kind == "c":
             raise PlantedError(f"Column {name!r} is complex. Split it into two real columns.")
         cells = None if dtype.kind in "biuf" else _text(table[name])
         if name in counters:
             left_out["row numbers"].append(name)
-        elif (filled if cells is None else cells.count()) < len(table) / 2:
+        elif (filled if cells is None else cells.count()) < half:
             left_out["mostly empty"].append(name)
         elif cells is None:
             rows.append((name, name, None, None))
@@ -142,7 +181,7 @@ def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
             counts = cells.value_counts().sort_index()
             if len(counts) == 1:
                 left_out["the same in every row"].append(name)
-            elif len(counts) > min(MAX_LEVELS, len(table) / 2):
+            elif len(counts) > min(MAX_LEVELS, half):
                 left_out["neither numbers nor a few categories"].append(name)
             else:
                 usual = counts.idxmax()
@@ -153,7 +192,7 @@ def _plan(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         cause = ["X has no column of numbers or categories.", *notes, "Check the table."]
         raise PlantedError(" ".join(cause))
     names = ["feature", "source", "level", "reference"]
-    return pd.DataFrame(rows, columns=names, dtype="str"), notes
+    return pd.DataFrame(rows, columns=names).astype(dict.fromkeys(names[1:], TEXT)), notes
 
 
 def _twins(name: str, levels: pd.Index) -> list[str]:
@@ -171,13 +210,33 @@ def _too_few(count: int, fewest: int) -> PlantedError:
     )
 
 
-def _refuse_shuffled(rows: pd.Index, others: pd.Index) -> None:
+def _refuse_shuffled(rows: pd.Index, others: pd.Index, name: str = "y") -> None:
     """Pairing by position and pairing by label would differ, and either could be meant."""
     if not rows.equals(others) and rows.isin(others).all():
         raise PlantedError(
-            "X and y have the same index in different orders. "
-            "Pass y.loc[X.index] to pair rows by label, or y.to_numpy() by position."
+            f"X and {name} have the same index in different orders. "
+            f"Pass {name}.loc[X.index] to pair rows by label, or {name}.to_numpy() by position."
         )
+
+
+def _as_weights(weights: Any, index: pd.Index, labelled: bool) -> np.ndarray:
+    if weights is None:
+        return np.ones(len(index))
+    if labelled and isinstance(weights, pd.Series) and len(weights) == len(index):
+        _refuse_shuffled(index, weights.index, "weights")
+    try:
+        values = np.asarray(weights, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise PlantedError(f"weights must be numbers ({error}).") from error
+    if values.shape != (len(index),):
+        raise PlantedError(f"weights has shape {values.shape}. Give one for each row of X.")
+    if (wrong := (values < 0) | np.isinf(values)).any():
+        raise PlantedError(
+            f"The weight of row {index[wrong][0]} is {values[wrong][0]:g}. Give zero or more."
+        )
+    if not np.any(values > 0):
+        raise PlantedError("All weights are zero or empty. Give some rows a positive weight.")
+    return values
 
 
 def _as_response(y: Any) -> pd.Series:
@@ -207,7 +266,7 @@ def _refuse_typos(what: str, cells: pd.Series) -> None:
 
 
 def _text(cells: pd.Series) -> pd.Series:
-    text = cells.astype("str").str.strip()
+    text = cells.astype(TEXT).str.strip()
     return text.mask(text == "")
 
 

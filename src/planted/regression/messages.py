@@ -40,22 +40,28 @@ class Residuals:
 
 
 class Observations:
-    """Rows seen through any channel, starting from a `cavity` that knows only the prior."""
+    """Rows seen through any channel, starting from a `cavity` that knows only the prior.
 
-    def __init__(self, y: np.ndarray, channel: Channel, cavity: Belief) -> None:
-        self.y, self.channel = y, channel
+    `weights`, at most 1 on average, multiply the precision of the rows' stand-ins.
+    """
+
+    def __init__(self, y: np.ndarray, channel: Channel, cavity: Belief, weights: Any) -> None:
+        self.y, self.channel, self.weights = y, channel, weights
         _, slope, curvature = channel.score(y, *cavity)
         information = max(np.mean(slope**2), np.mean(curvature))
         information = min(information, 0.99 / cavity.variance)
-        self.start = Belief(cavity.mean + slope / information, 1 / information - cavity.variance)
+        variance = (1 / information - cavity.variance) / weights
+        self.start = Belief(cavity.mean + slope / information, variance)
 
     def refit(self, rows: Belief, solution: Solution, linear: Any, damping: float) -> Belief:
         """New stand-ins for the rows' likelihoods."""
-        current = Belief(solution.fitted, rows.variance * solution.own)
         mean, variance = cavity = _cavity(rows, solution.fitted, 1 - solution.own)
+        gain = variance / (variance + rows.variance * self.weights)
+        current = Belief(mean + gain * (rows.mean - mean), variance * (1 - gain))
         _, slope, curvature = self.channel.score(self.y, mean, variance)
         left = linear.pool(variance * (1 - variance * curvature))
-        return _stand_in(cavity, current, Belief(mean + variance * slope, left), damping, np.inf)
+        rows = _stand_in(cavity, current, Belief(mean + variance * slope, left), damping, np.inf)
+        return Belief(rows.mean, rows.variance / self.weights)
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,13 @@ def iterate(
     channel: Residuals | Observations,
     prior: Belief,
     rows: Belief,
+    kept: np.ndarray,
+    widest: float,
 ) -> State:
-    """Pass messages until they agree, from the stand-ins `prior` and `rows`."""
+    """Pass messages until they agree, from the stand-ins `prior` and `rows`.
+
+    Columns that are `kept` have a Gaussian prior of variance `widest`.
+    """
     damping, most = (0.9, 300) if isinstance(linear, Shared) else (0.7, 80)
     before, last_move, iteration, converged = prior.mean, 0 * prior.mean, 0, False
     with progress.stage("Passing messages"):
@@ -86,10 +97,12 @@ def iterate(
             iteration += 1
             solution = linear.solve(prior, rows)
             seen = _cavity(prior, solution.coefficients, solution.leverage)
-            posterior = sparsity.update(seen)
+            posterior = sparsity.update(seen).keeping(kept, seen, widest)
             current = Belief(solution.coefficients, prior.variance * (1 - solution.leverage))
             wanted = Belief(posterior.mean, linear.pool(posterior.variance))
             prior = _stand_in(seen, current, wanted, damping, 4 * sparsity.widest)
+            if kept.any():
+                prior = Belief(prior.mean * ~kept, np.where(kept, widest, prior.variance))
             noise, rows = rows.variance, channel.refit(rows, solution, linear, damping)
             scale = np.sqrt(wanted.variance + 1e-2 * seen.variance)
             move, before = (posterior.mean - before) / scale, posterior.mean

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, stdtrit
 
 from planted.core.errors import PlantedError
 from planted.core.report import Section, literal
@@ -17,6 +18,21 @@ if TYPE_CHECKING:
 
 _SHOWN = 20
 _POINTS = 5000
+_TAIL_ROWS = 5
+UNSETTLED = (
+    "The fit did not settle, so its inclusions and error bars are rough. "
+    "Merge columns that are nearly copies, or add rows."
+)
+
+
+def verdict(result: Result, columns: int) -> str:
+    """The first line of a fit's description."""
+    summary = result.summary
+    size = f"{summary['rows']:,} rows and {inputs.counted(columns, 'column')}"
+    if 0 < len(result.settings.get("keep") or []) < columns:
+        size += ", beyond those kept"
+    what = "Found a relation" if summary["found"] else "Nothing found"
+    return f"{what} in {size} (p = {summary['p_value']:.2g})."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,26 +50,64 @@ class Regression(Result):
     columns : DataFrame
         The ``source`` column of each feature, its ``spread`` and, for an indicator, its ``level``
         and the ``reference`` level that it is compared with.
+    errors : array, shape (any, 1 + columns)
+        ``errors.T @ errors`` approximates the covariance of the intercept and the coefficients.
+    predictions : DataFrame or None
+        `predictions_for` the rows that the command was given with ``--predict``.
     """
 
     kind = "regression.Regression"
-    title = "Sparse regression"
+    title = "Regression"
 
     columns: pd.DataFrame
     observed: np.ndarray
     fitted: np.ndarray
+    errors: np.ndarray | None = None
+    predictions: pd.DataFrame | None = None
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The linear predictor for new rows: the expected y, or for logistic fits the log odds."""
-        table, sources = inputs.as_table(X), self.columns["source"].unique()
-        if not isinstance(X, pd.DataFrame) and table.shape[1] == len(sources):
-            table.columns = sources
-        if not set(sources) <= set(table.columns) or (
-            not isinstance(X, pd.DataFrame) and table.shape[1] != len(sources)
-        ):
-            raise PlantedError(f"X must have the {len(sources):,} columns that were fitted.")
-        matrix = inputs.encode(table, self.columns)
-        return self.summary["intercept"] + matrix @ self.table["mean"].to_numpy()
+    def predict(self, X: Any, *, return_std: bool = False) -> Any:
+        """The linear predictor for new rows: the expected y, or for logistic fits the log odds.
+
+        With `return_std`, also the sd of a new y about it, or for labels that of the log odds.
+        """
+        matrix = inputs.fitted_matrix(X, self.columns)
+        mean = self.summary["intercept"] + matrix @ self.table["mean"].to_numpy()
+        if not return_std:
+            return mean
+        return mean, np.hypot(self._doubt(matrix), self.summary["noise"] or 0)
+
+    def predict_interval(self, X: Any, *, level: float = 0.95) -> pd.DataFrame:
+        """For new rows: the ``mean`` and ``sd`` of `predict`, and from ``low`` to ``high`` an
+        interval that holds a new y (for labels, the log odds) with probability `level`."""
+        if not 0 < level < 1:
+            raise PlantedError(f"level must lie between 0 and 1, not {level!r}.")
+        mean, sd = self.predict(X, return_std=True)
+        noise, tails = self.summary["noise"] or 0, np.array([1 - level, 1 + level]) / 2
+        residuals = self.observed - self.fitted
+        usual = stdtrit(max(len(residuals) - 2, 2) if noise else np.inf, tails)
+        shape = usual
+        # With enough rows in each tail, the residuals show the noise's own shape.
+        if noise and len(residuals) * tails[0] >= _TAIL_ROWS and not self.settings.get("weights"):
+            scale = min(np.sqrt(np.mean(residuals**2)), noise) + 1e-300
+            shape = np.quantile(residuals, tails, method="weibull") / scale
+        doubt = np.sqrt(np.maximum(sd**2 - noise**2, 0))
+        below, above = np.hypot(np.outer(usual, doubt), noise * shape[:, None])
+        found = {"mean": mean, "sd": sd, "low": mean - below, "high": mean + above}
+        return pd.DataFrame(found, index=X.index if isinstance(X, pd.DataFrame) else None)
+
+    def predictions_for(self, X: Any) -> pd.DataFrame:
+        """`predict_interval`, and for a logistic fit the ``probability`` of the second class."""
+        rows = self.predict_interval(X)
+        logistic = self.summary["channel"] == "logistic"
+        return rows.assign(probability=expit(rows["mean"])) if logistic else rows
+
+    def _doubt(self, matrix: np.ndarray) -> np.ndarray:
+        """The sd of the linear predictor."""
+        if self.errors is None:
+            raise PlantedError(
+                "This fit was saved without its covariance. Fit again for intervals."
+            )
+        return np.linalg.norm(self.errors[:, 0] + matrix @ self.errors[:, 1:].T, axis=1)
 
     def _strongest(self) -> pd.DataFrame:
         strength = self.table["mean"].abs() / self.table["sd"]
@@ -62,12 +116,15 @@ class Regression(Result):
     def _effects(self) -> list[str]:
         groups = self.summary["joint_effects"]
         shared = [name for group in groups for name in group["features"]]
+        shared += self.settings.get("keep") or []
         likely = (self.table["inclusion"] > 0.9) & ~self.table["feature"].isin(shared)
+        sets = [s for s in self.summary.get("credible_sets", []) if s["features"][0] not in shared]
+        sets = [s for s in sets if len(s["features"]) > 1]
         lines = []
         if likely.any():
             count = inputs.counted(int(likely.sum()), "column")
             lines.append(f"There is an effect, with probability over 0.9, in {count}:")
-        elif not groups:
+        elif not groups and not sets:
             lines.append("No single column has an effect with probability over 0.9.")
         rows = self._strongest().join(self.columns["reference"])
         for row in rows[likely[rows.index]].head(5).itertuples():
@@ -80,18 +137,23 @@ class Regression(Result):
                 f"{inputs.listed(group['features'])} are too alike to tell apart. Their joint "
                 f"effect is {group['mean']:.4g} ± {group['sd']:.2g} for each unit of the first."
             )
+        for item in sets[:5]:
+            lines.append(
+                f"At least one of {inputs.listed(item['features'])} has an effect, with "
+                f"probability {item['probability']:.2f}."
+            )
         return lines
+
+    def _kept(self) -> list[str]:
+        rows = self.table[self.table["feature"].isin(self.settings.get("keep") or [])]
+        shown = [f"{x.feature} {x.mean:.4g} ± {x.sd:.2g}" for x in rows.head(5).itertuples()]
+        more = f"; and {len(rows) - 5:,} more" * (len(rows) > 5)
+        return [f"Kept in: {'; '.join(shown)}{more}."] if shown else []
 
     def describe(self) -> list[str]:
         summary = self.summary
-        size = f"{summary['rows']:,} rows and {inputs.counted(len(self.table), 'column')}"
-        if summary["found"]:
-            lines = [
-                f"Found a relation in {size} (p = {summary['p_value']:.2g}).",
-                *self._effects(),
-            ]
-        else:
-            lines = [f"Nothing found in {size} (p = {summary['p_value']:.2g})."]
+        lines = [verdict(self, len(self.table)), *(self._effects() if summary["found"] else [])]
+        lines += self._kept()
         detail = f"Intercept {summary['intercept']:.4g}"
         if summary["noise"] is not None:
             detail += f", noise {summary['noise']:.3g}"
@@ -100,10 +162,7 @@ class Regression(Result):
             detail += f", on the {summary['channel']} scale of {second} against {first}"
         lines.append(detail + ".")
         if not summary["converged"]:
-            lines.append(
-                "The fit did not settle, so its error bars are rough. "
-                "Merge columns that are nearly copies, or add rows."
-            )
+            lines.append(UNSETTLED)
         return lines + summary["notes"]
 
     def draw(self, figure: "Figure") -> None:
@@ -133,5 +192,11 @@ class Regression(Result):
         axes.set(xlabel="linear predictor", ylabel="observed", title="The fitted rows")
 
     def sections(self) -> list[Section]:
-        text = "A bend or a fan in the fitted rows means that the model is too simple."
-        return [Section("Coefficients", text, self.draw, table=self._strongest())]
+        text = "A bend in the fitted rows means that a straight line is too simple."
+        parts = [Section("Coefficients", text, self.draw, table=self._strongest())]
+        sets = pd.DataFrame(self.summary.get("credible_sets", []))
+        if len(sets) and sets["features"].map(len).max() > 1:
+            text = "Each set holds a column with an effect. Purity is its least correlation."
+            sets = sets.assign(features=sets["features"].map(", ".join)).head(_SHOWN)
+            parts.append(Section("Credible sets", text, table=sets))
+        return parts

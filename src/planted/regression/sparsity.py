@@ -6,7 +6,7 @@ responsibilities give better weights. A slab is never much narrower than the noi
 "included" means an effect that could be seen, and pure noise includes next to nothing.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,18 +24,35 @@ class Posterior(NamedTuple):
     inclusion: np.ndarray
     log_evidence: float
 
+    def keeping(self, kept: np.ndarray, seen: Belief, widest: float) -> "Posterior":
+        """The same, but with a Gaussian prior of variance `widest` on the columns to be `kept`."""
+        if not kept.any():
+            return self
+        _, mean, variance = gaussian_posterior(0, widest, *seen)
+        return self._replace(
+            mean=np.where(kept, mean, self.mean),
+            variance=np.where(kept, variance, self.variance),
+            inclusion=np.where(kept, 1.0, self.inclusion),
+        )
 
-def mix(weights: np.ndarray, means: Any, variances: np.ndarray, seen: Belief) -> Any:
-    """The posterior under a mixture of Gaussians, and each part's responsibilities."""
-    logs, centres, spreads = gaussian_posterior(means, variances[:, None], *seen)
-    top = logs.max(axis=0)
-    shares = weights * np.exp(np.maximum(logs - top, -300))
+
+def mix(weights: np.ndarray, variances: np.ndarray, seen: Belief) -> tuple[Posterior, np.ndarray]:
+    """The posterior under centred Gaussians, the first the spike, and each one's responsibility."""
+    gains = 1 / (variances[:, None] + seen.variance)
+    shares = gains * (seen.mean**2 / -2)
+    top = shares[-1].copy()  # The widest slab has the largest exponent.
+    shares -= top
+    np.exp(np.maximum(shares, -300, out=shares), out=shares)
+    shares *= weights * np.sqrt(gains)
     total = shares.sum(axis=0)
     shares /= total
-    mean = np.sum(shares * centres, axis=0)
-    variance = np.sum(shares * (spreads + (centres - mean) ** 2), axis=0)
-    inclusion = np.minimum(((variances > 0) | (np.ravel(means) != 0)) @ shares, 1)
-    return Posterior(mean, variance, inclusion, np.sum(top + np.log(total))), shares
+    gains *= variances[:, None]
+    gained = shares * gains
+    gain = gained.sum(axis=0)
+    doubt = np.sum(shares * (gains - gain) ** 2, axis=0)
+    variance = gain * seen.variance + doubt * seen.mean**2
+    inclusion = np.minimum(shares[1:].sum(axis=0), 1)
+    return Posterior(gain * seen.mean, variance, inclusion, np.sum(top + np.log(total))), shares
 
 
 def ladder(seen: Belief, widest: float, cap: float) -> np.ndarray:
@@ -59,7 +76,12 @@ class Given:
     def update(self, seen: Belief) -> Posterior:
         """The posterior of each coefficient."""
         prior = self.prior
-        return mix(prior.weights[:, None], prior.means[:, None], prior.variances, seen)[0]
+        logs, mean, variance = Prior.posterior(prior, *seen)
+        spike = prior.weights[(prior.variances == 0) & (prior.means == 0)].sum()
+        absent = spike * np.exp(np.minimum(gaussian_posterior(0, 0, *seen)[0] - logs, 300))
+        return Posterior(mean, variance, np.maximum(1 - absent, 0), logs.sum())
+
+    apply = update
 
 
 class OneSlab:
@@ -71,13 +93,17 @@ class OneSlab:
     def update(self, seen: Belief) -> Posterior:
         """The posterior of each coefficient, after a few steps of expectation-maximisation."""
         for _ in range(3):
-            weights = np.array([[1 - self.density], [self.density]])
-            posterior = mix(weights, 0, np.array([0, self.widest]), seen)[0]
+            posterior = self.apply(seen)
             included = posterior.inclusion.sum()
             self.density = (included + 0.5) / (len(seen.mean) + 1)
             size = np.sum(posterior.mean**2 + posterior.variance) / max(included, 1e-100)
             self.widest = min(max(size, np.min(seen.variance) / 2), self.cap)
         return posterior
+
+    def apply(self, seen: Belief) -> Posterior:
+        """The posterior of each coefficient under the prior as it stands."""
+        weights = np.array([[1 - self.density], [self.density]])
+        return mix(weights, np.array([0, self.widest]), seen)[0]
 
 
 class ManySlabs:
@@ -98,6 +124,11 @@ class ManySlabs:
         for _ in range(steps):
             shares = self.shares
             counts = imagined if shares is None else imagined + shares.sum(1)[:, None] - shares
-            posterior, self.shares = mix(counts / counts.sum(axis=0), 0, variances, seen)
+            self._parts = counts / counts.sum(axis=0), variances
+            posterior, self.shares = mix(*self._parts, seen)
         self.widest = np.clip(np.max(posterior.mean**2), 10 * variances[1], self.cap)
         return posterior
+
+    def apply(self, seen: Belief) -> Posterior:
+        """The posterior of each coefficient under the prior as it stands."""
+        return mix(*self._parts, seen)[0]

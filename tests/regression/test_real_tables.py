@@ -1,0 +1,197 @@
+"""What tables bring besides Gaussian noise, and what an analyst asks of a fit."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression, RidgeCV
+
+import planted
+from planted import PlantedError, regress, replica
+from planted.regression import VAMPRegressor, sampling
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(4)
+
+
+def least_squares(X, y, weights=1.0):
+    """The slopes, and their usual and sandwich standard errors."""
+    root = np.sqrt(weights) * np.ones(len(y))
+    design = np.c_[X, np.ones(len(y))] * root[:, None]
+    sway = np.linalg.pinv(design)
+    residuals = y * root - design @ sway @ (y * root)
+    usual = np.linalg.norm(sway, axis=1) * residuals.std(ddof=design.shape[1])
+    return (sway @ (y * root))[:-1], usual[:-1], np.linalg.norm(sway * residuals, axis=1)[:-1]
+
+
+def noisy_group(random):
+    X = np.c_[random.random(400) < 0.05, random.normal(size=(400, 9))]
+    return X, random.normal(size=400) * (1 + 3 * X[:, 0])
+
+
+def rare_variants(random):
+    return random.binomial(2, 0.01, (400, 30)), random.lognormal(size=400)
+
+
+def drifting_walks(random):
+    return np.cumsum(random.normal(random.choice([0, 0.3]), 1, (2, 200)), axis=1)
+
+
+@pytest.mark.parametrize("table", [noisy_group, rare_variants, drifting_walks])
+def test_odd_noise_makes_no_column_look_real(table, random):
+    fits = [regress(*table(random)) for _ in range(30)]
+    # At a true rate of 7%, more than 6 of 30 has a chance of 0.004.
+    assert sum(fit.summary["found"] or fit.table["inclusion"].max() > 0.9 for fit in fits) <= 6
+
+
+def test_uneven_noise_gets_the_sandwich_error(random):
+    X = random.normal(size=(3000, 2))
+    y = X @ [1, 1] + random.normal(size=3000) * np.minimum(np.abs(X[:, 0]), 2)
+    assert regress(X, y).table["sd"].to_numpy() == approx(least_squares(X, y)[2], rel=0.1)
+
+
+def test_heavy_tails_hide_no_effect(random):
+    X = random.normal(size=(300, 5))
+    fit = regress(X, X[:, 0] + random.standard_cauchy(300))
+    assert fit.summary["found"] and fit.summary["clipped"] and fit.table["sd"][0] < 0.2
+    assert fit.table["mean"][0] == approx(1, abs=3 * fit.table["sd"][0])
+
+
+def test_a_real_relation_survives_the_order_of_the_rows(random):
+    x, walk = np.cumsum(random.normal(size=(2, 300)), axis=1)
+    fit = regress(x, 0.5 * x + walk)
+    (slope,), (sd,), _ = least_squares(np.diff(x), np.diff(0.5 * x + walk))
+    assert fit.summary["found"] and fit.summary["autocorrelation"] > 0.8
+    assert [fit.table["mean"][0], fit.table["sd"][0]] == approx([slope, sd], rel=0.1)
+    assert regress(x, 0.5 * x + walk, serial=False).summary["autocorrelation"] == 0
+
+    y = 0.1 * x + random.normal(size=300)
+    for order in np.arange(300), np.argsort(x), np.argsort(y):
+        fit = regress(x[order], y[order])
+        assert fit.summary["found"] and fit.summary["autocorrelation"] == 0
+    assert regress(np.arange(300), np.arange(300) / 2 + walk).summary["found"]
+
+
+def test_counts_that_vary_too_much_get_the_sandwich_error(random):
+    x = random.normal(size=2000)
+    y = random.poisson(np.exp(1 + 0.3 * x) * random.gamma(1, size=2000))
+    design, rate = np.c_[x, np.ones(2000)], np.exp(1 + 0.3 * x)
+    sway = np.linalg.solve(design.T * rate @ design, design.T)[0]
+    sd = regress(x, y, channel=replica.Poisson()).table["sd"][0]
+    assert sd == approx(np.linalg.norm(sway * (y - rate)), rel=0.25)
+
+
+def test_many_weak_effects_in_correlated_columns_are_predicted_as_by_ridge(random):
+    X = random.normal(size=(560, 30)) @ random.normal(size=(30, 800)) / 5
+    X += random.normal(size=X.shape)
+    y = X @ random.normal(0, 0.05, 800) + random.normal(size=560)
+    fit, ridge = regress(X[:60], y[:60]), RidgeCV(np.logspace(0, 5, 20)).fit(X[:60], y[:60])
+    rows = fit.predict_interval(X[60:])
+    assert np.std(rows["mean"] - y[60:]) < 1.08 * np.std(ridge.predict(X[60:]) - y[60:])
+    assert 0.88 < np.mean((rows["low"] < y[60:]) & (y[60:] < rows["high"])) < 0.99
+
+
+def test_riboflavin(data):
+    with np.load(data / "tables/riboflavin.npz") as file:
+        X, y, test = file["X"], file["y"], np.arange(71) % 3 == 0
+    misses = regress(X[~test], y[~test]).predict(X[test]) - y[test]
+    assert np.sqrt(np.mean(misses**2)) < 0.7 * y[test].std()
+
+
+def test_chains_that_disagree_are_reported(random, monkeypatch):
+    monkeypatch.setattr(sampling, "_SWEEPS", (2, 2))
+    monkeypatch.setattr(sampling, "_MOST_DOUBLINGS", 0)
+    X = np.cumsum(random.normal(size=(60, 300)), axis=1)
+    fit = regress(X, X[:, ::30] @ random.normal(size=10) + random.normal(size=60))
+    assert fit.summary["r_hat"] > 1.1 and not fit.summary["converged"]
+    assert "did not settle" in repr(fit)
+
+
+@pytest.mark.parametrize("columns", [3, 250])
+def test_kept_columns_are_not_shrunk_and_not_tested(random, columns):
+    table = pd.DataFrame(random.normal(size=(150, columns))).add_prefix("g")
+    table = table.assign(age=random.normal(size=150), site=random.choice(["a", "b"], 150))
+    y = 2 * table["age"].to_numpy() + random.normal(size=150)
+    fit = regress(table, y, keep=["age", "site"])
+    kept = fit.table[-2:]
+    slopes, sd, _ = least_squares(
+        np.c_[table["age"], table["site"] == kept["feature"].iloc[1][-1]], y
+    )
+    assert kept["inclusion"].tolist() == approx([1, 1])
+    assert fit.summary["p_value"] > 0.005 == regress(table, y).summary["p_value"]
+    assert kept["mean"].to_numpy() == approx(slopes, abs=sd.min())
+    assert kept["sd"].to_numpy() == approx(sd, rel=0.15)
+    assert "Kept in: age" in repr(fit)
+    with pytest.raises(PlantedError, match="'sex', which is no column"):
+        regress(table, y, keep="sex")
+
+
+def test_weights_give_weighted_least_squares_and_logistic_regression(random):
+    X, weights = random.normal(size=(2000, 2)), random.lognormal(size=2000)
+    y = 3 + X @ [1, -2] + random.normal(size=2000) / np.sqrt(weights)
+    slopes, sd, _ = least_squares(X, y, weights)
+    fit = regress(np.r_[X, [[9, 9]]], np.r_[y, 999], weights=1e6 * np.r_[weights, 0])
+    assert fit.table["mean"].to_numpy() == approx(slopes, abs=0.1 * sd.min())
+    assert fit.table["sd"].to_numpy() == approx(sd, rel=0.1)
+    labels, weights = random.random(2000) < expit(X @ [1, -1]), np.where(X[:, 0] > 0, 3, 1)
+    peer = LogisticRegression(C=1e9).fit(X, labels, sample_weight=weights * (1 + labels))
+    fit = regress(X, labels, weights=weights * (1 + labels))
+    expected = [*peer.coef_[0], *peer.intercept_]
+    assert [*fit.table["mean"], fit.summary["intercept"]] == approx(expected, abs=0.02)
+    with pytest.raises(PlantedError, match="weight of row 0 is -1"):
+        regress(X, y, weights=-np.ones(2000))
+
+
+def test_the_sd_of_a_prediction_is_the_textbook_one(random):
+    X = random.normal(5, 1, (40, 3)) + random.normal(size=(40, 1))
+    y, new = X @ [5, -5, 5] + random.normal(size=40), np.array([[5, 5, 5], [15, -5, 5.0]])
+    model = VAMPRegressor().fit(X, y)
+    leverage = np.sum((np.c_[new, [1, 1]] @ np.linalg.pinv(np.c_[X, np.ones(40)])) ** 2, axis=1)
+    expected = model.result_.summary["noise"] * np.sqrt(1 + leverage)
+    assert model.predict(new, return_std=True)[1] == approx(expected, rel=0.1)
+
+
+def test_a_credible_set_holds_the_cause_among_its_copies(random):
+    X = random.normal(size=(200, 300))
+    X[:, 1:4] = X[:, :1] + 0.03 * random.normal(size=(200, 3))
+    fit = regress(X, X[:, 2] + X[:, 100] + random.normal(size=200))
+    alone, group = fit.summary["credible_sets"]
+    assert alone["features"] == ["x100"] and group["purity"] > 0.99
+    assert {"x2"} < set(group["features"]) <= {"x0", "x1", "x2", "x3"}
+
+
+def test_several_labels_match_multinomial_regression(random, command, tmp_path):
+    X = random.normal(size=(3000, 2))
+    chances = softmax(X @ [[0, 1, -1], [0, 1, 2]] + [0, 0.5, -0.5], axis=1)
+    y = np.array(["ash", "elm", "oak"])[random.multinomial(1, chances).argmax(axis=1)]
+    table, peer = pd.DataFrame(X, columns=["u", "v"]), LogisticRegression(C=1e9).fit(X, y)
+    table.assign(y=y, w=2).to_csv(tmp_path / "in.csv", index=False)
+    table[:50].to_csv(tmp_path / "new.csv", index=False)
+    flags = "--weights", "w", "--keep", "u", "--predict", tmp_path / "new.csv", "-o", tmp_path / "o"
+    code, said, _ = command("regress", tmp_path / "in.csv", *flags)
+    fit = planted.load(tmp_path / "o")
+    assert code == 0 and "Found a relation" in said
+    assert fit.predictions.iloc[:, 1:].to_numpy() == approx(peer.predict_proba(X[:50]), abs=0.02)
+    oak = fit.table.query("label == 'oak' and against == 'ash'")
+    assert oak["mean"].to_numpy() == approx(peer.coef_[2] - peer.coef_[0], abs=oak["sd"].min())
+    nulls = [regress(X[:100], others).summary["found"] for others in np.split(y[100:900], 8)]
+    assert sum(nulls) <= 2
+
+
+def test_a_fit_saved_without_its_covariance_still_opens(random, tmp_path):
+    X = random.normal(size=(50, 2))
+    fit = regress(X, X[:, 0] + random.normal(size=50))
+    path = fit.save(tmp_path / "old") / "summary.json"
+    document = json.loads(path.read_text())
+    document["stored"]["arrays"].remove("errors")
+    del document["credible_sets"], document["settings"]["keep"]
+    path.write_text(json.dumps(document))
+    loaded = planted.load(tmp_path / "old")
+    assert planted.load(loaded.save(tmp_path / "new")).predict(X) == approx(fit.predict(X))
+    with pytest.raises(PlantedError, match="Fit again"):
+        loaded.predict_interval(X)
