@@ -1,6 +1,6 @@
 """Speed of `planted.communities`, with nothing given, beside igraph's Leiden.
 
-    python benchmarks/communities_speed.py [leiden] [large] [small]
+    python benchmarks/communities_speed.py [leiden] [neighbours] [large] [small]
 
 Needs ``pip install igraph``. Leiden's time excludes building its graph; ours includes everything
 after the SciPy matrix. ``large`` and ``small`` run the command, to measure memory too.
@@ -8,6 +8,7 @@ after the SciPy matrix. ``large`` and ``small`` run the command, to measure memo
 
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +47,34 @@ def leiden():
         print(f"{model}: {ours:.2f} s, Leiden {theirs:.2f} s, ratio {theirs / ours:.2f}")
 
 
+def neighbours():
+    """In CPU time, so run it with PLANTED_THREADS=1."""
+    import igraph
+    from communities_kinds import cloud_graph, geometric, small_world
+    from sklearn.metrics import adjusted_mutual_info_score as ami
+
+    rng = np.random.default_rng(0)
+    for nodes in 10_000, 100_000:
+        clouds, truth = cloud_graph(rng, nodes, 8, 8, 8)
+        graphs = {"eight clouds": clouds, "geometric": geometric(rng, nodes)}
+        for name, graph in (graphs | {"small world": small_world(rng, nodes)}).items():
+            peer = igraph.Graph(nodes, edges(graph + graph.T))
+            runs = partial(planted.communities, graph), partial(peer.community_leiden, "modularity")
+            groups, times = runs[0]().table["group"], [[], []]
+            for _ in range(3):
+                for run, seconds in zip(runs, times, strict=True):
+                    start = time.process_time()
+                    run()
+                    seconds.append(time.process_time() - start)
+            ours, theirs = np.median(times, axis=1)
+            print(
+                f"{nodes:,} nodes, {name}: {ours:.2f} s, Leiden {theirs:.2f} s, {ours / theirs:.1f} "
+                f"times; {groups.nunique()} groups",
+                f"AMI {ami(truth, groups):.3f}" * (graph is clouds),
+                flush=True,
+            )
+
+
 def command(name, *arguments):
     run = shell("communities", *arguments)
     print(f"{name}: {run.seconds:.1f} s, {run.megabytes:.0f} MB. {run.lines[1]}")
@@ -72,6 +101,6 @@ def small():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (leiden, large, small)}
+    parts = {part.__name__: part for part in (leiden, neighbours, large, small)}
     for name in sys.argv[1:] or parts:
         parts[name]()

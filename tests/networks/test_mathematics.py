@@ -39,7 +39,7 @@ def test_the_filter_finds_the_outliers_of_a_dense_solver(groups, snr):
     excess = branching(degrees)
     centred = excess**0.5 * (graph.toarray() - np.outer(degrees, degrees) / degrees.sum())
     exact = linalg.eigvalsh(centred, np.diag(degrees + excess - 1))
-    found = spectrum(simplify(as_graph(graph))[0], 3, 100, np.random.default_rng(0))
+    found = spectrum(simplify(as_graph(graph))[0].links, 3, 100, np.random.default_rng(0))
     assert found.outliers == groups - 1
     np.testing.assert_allclose(
         np.sort(found.strengths[: groups - 1]), exact[np.abs(exact) > 1], atol=2e-3

@@ -5,12 +5,13 @@ is the node's degree, so that groups differ only in whom they link to; without i
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from planted.networks.features import Features
+from planted.networks.marks import Marks
 from planted.propagation import Links, Propagation
 
 MOST_SWEEPS = 400
@@ -31,6 +32,16 @@ class Problem:
     labels: np.ndarray | None = None
     """(nodes,): the group of each node where it is known, and −1 elsewhere."""
     corrected: bool = True
+    sides: np.ndarray | None = None
+    """(nodes,) bool, where every link joins two sides and the groups must cut across them."""
+    arrows: np.ndarray | None = None
+    """(edges,): directions that graphs without groups would have too, node by node."""
+    marks: Marks | None = None
+
+    def thinned(self, kept: np.ndarray) -> "Problem":
+        """The same, with only the links that the mask `kept` marks."""
+        marks = self.marks.thinned(kept) if self.marks else None
+        return replace(self, links=self.links.subgraph(kept), marks=marks)
 
     @property
     def exposure(self) -> np.ndarray:
@@ -51,6 +62,7 @@ class Fit:
     form: Form
     gain: float
     """The log-likelihood ratio to one group, less the BIC cost of the parameters."""
+    cost: float
     converged: bool
     information: float
     """In nats: what the group at one end of a link says about the group at the other."""
@@ -60,9 +72,14 @@ class Fit:
         return self.beliefs.shape[1]
 
     @property
+    def assigned(self) -> np.ndarray:
+        """Each node's most likely group."""
+        return self.beliefs.argmax(axis=1)
+
+    @property
     def used(self) -> np.ndarray:
         """The groups that some node most likely belongs to."""
-        return np.flatnonzero(np.bincount(self.beliefs.argmax(axis=1)))
+        return np.flatnonzero(np.bincount(self.assigned))
 
     def ignores_links(self, rival: "Fit") -> bool:
         """Whether the links bear out these groups far less than the `rival`'s.
@@ -77,7 +94,11 @@ def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEE
     """Run EM from the beliefs `start`, until they settle or for at most `sweeps` steps."""
     links, groups = problem.links, start.shape[1]
     known = _known(problem.labels, groups)
-    state = Propagation(links, start, exposure=problem.exposure)
+    marks = problem.marks
+    form = "full" if marks and marks.direction else form
+    kinds = marks.kinds() if marks else None
+    state = Propagation(links, start, kinds=kinds, exposure=problem.exposure)
+    ratios = marks.ratios(marks.pairs(links, state.beliefs)) if marks else 1.0
     pairs = state.beliefs.T.astype(float) @ (links.matrix() @ state.beliefs)
     sizes = np.ones(links.nodes) @ state.beliefs
     model = problem.features.model() if problem.features else None
@@ -88,14 +109,15 @@ def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEE
         shares = np.ones(groups) if form == "equal" else sizes + 1
         fields = known if model is None else model(state.beliefs) + (0 if known is None else known)
         sweep = state.sweep(
-            contrast,
+            contrast * ratios,
             bias=np.log(shares / shares.sum()),
             fields=fields,
             rates=base * contrast,
             damping=0.3 if step > _UNDAMPED_SWEEPS else 0.0,
             one_between=form != "full",
         )
-        pairs, sizes = sweep.pairs[0], sweep.sizes
+        pairs, sizes = sweep.pairs.sum(axis=0), sweep.sizes
+        pairs, ratios = (pairs + pairs.T) / 2, marks.ratios(sweep.pairs) if marks else 1.0
         evidences.append(sweep.log_evidence + links.edges)
         if converged := sweep.change < _TOLERANCE:
             break
@@ -105,10 +127,11 @@ def fit(problem: Problem, start: np.ndarray, form: Form, sweeps: int = MOST_SWEE
     rates = {"full": groups * (groups - 1) / 2, "within": groups, "equal": 1}[form]
     width = problem.features.scores.shape[1] if problem.features else 0
     cost = rates * math.log(1 + links.edges) + (groups - 1) * (1 + width) * math.log(links.nodes)
+    cost += 2 * marks.cost(groups, links.edges) if marks else 0
     evidence = evidences[-1] if converged else min(evidences[-6:])
     shares = state.mass / state.mass.sum()
     information = shares @ (contrast * np.log(contrast) - contrast + 1) @ shares
-    return Fit(state.beliefs, contrast, form, evidence - cost / 2, converged, information)
+    return Fit(state.beliefs, contrast, form, evidence - cost / 2, cost / 2, converged, information)
 
 
 def _known(labels: np.ndarray | None, groups: int) -> np.ndarray | None:

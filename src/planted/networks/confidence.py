@@ -6,8 +6,6 @@ repeat the same evidence, and the beliefs run to 0 and 1. There the fit is repea
 the edges, each from a new start, and a node's probabilities are its average over those fits.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from planted.core.threads import thread_map
@@ -58,7 +56,7 @@ def resampled(
 
     def refit(number: int) -> np.ndarray | None:
         own = seeds[number]
-        part = replace(problem, links=links.subgraph(own.random(links.edges) < _KEPT))
+        part = problem.thinned(own.random(links.edges) < _KEPT)
         if problem.labels is not None:
             return fit(part, starts.from_labels(part, groups, sign), found.form, _SWEEPS).beliefs
         start = starts.varied(placings[number % len(placings)], groups, None, own)
@@ -68,14 +66,17 @@ def resampled(
         return again.beliefs[:, starts.matching(found.beliefs, again.beliefs)]
 
     refits = [beliefs for beliefs in thread_map(refit, range(count)) if beliefs is not None]
-    return _keeping_order(found.beliefs, (found.beliefs + sum(refits)) / (len(refits) + 1))
+    return keeping_order(found.assigned, (found.beliefs + sum(refits)) / (len(refits) + 1))
 
 
-def _keeping_order(beliefs: np.ndarray, average: np.ndarray) -> np.ndarray:
-    """Where the refits favour other groups, level those with the fitted one."""
-    rows, chosen = np.arange(len(beliefs)), beliefs.argmax(axis=1)
-    rivals = average >= average[rows, chosen, None]
-    level = (average * rivals).sum(axis=1, keepdims=True) / rivals.sum(axis=1, keepdims=True)
-    levelled = np.where(rivals, level, average)
-    levelled[rows, chosen] += 1e-4
-    return (levelled / levelled.sum(axis=1, keepdims=True)).astype(np.float32)
+def keeping_order(chosen: np.ndarray, average: np.ndarray) -> np.ndarray:
+    """Where the `average` favours other groups than the `chosen`, level them with it, in place."""
+    rows = np.flatnonzero(average.argmax(axis=1) != chosen)
+    own = np.arange(len(rows)), chosen[rows]
+    part = average[rows]
+    rivals = part >= part[own][:, None]
+    level = (part * rivals).sum(axis=1, keepdims=True) / rivals.sum(axis=1, keepdims=True)
+    levelled = np.where(rivals, level, part)
+    levelled[own] += 1e-4
+    average[rows] = levelled / levelled.sum(axis=1, keepdims=True)
+    return average.astype(np.float32, copy=False)

@@ -1,7 +1,7 @@
 """Is there anything beyond the degrees? A p-value that is valid at every size.
 
 The graph is compared with rewired copies of itself (see `rewiring`), while the features stay on
-their nodes. Up to three tests share the 5%, so their smallest p-value, each divided by its share,
+their nodes, and the links of a two-sided graph stay across its sides. Up to three tests share the 5%, so their smallest p-value, each divided by its share,
 is a p-value too:
 
 * Held-out edges. Vectors are fitted without a few edges; do those edges join nodes that the
@@ -18,11 +18,11 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from planted.networks.blocks import Problem
 from planted.networks.contextual import centred_product, joint_product, joint_spectrum
 from planted.networks.features import Features
 from planted.networks.rewiring import rewired
 from planted.networks.spectrum import Spectrum, branching, spectrum
-from planted.propagation import Links
 
 LEVEL = 0.05
 _SMALL = 50_000
@@ -35,25 +35,26 @@ _VALLEYS = 4
 
 
 def detect(
-    links: Links, features: Features | None, least: int, most: int, random: np.random.Generator
+    problem: Problem, least: int, most: int, random: np.random.Generator
 ) -> tuple[float, Spectrum | None]:
     """Return the p-value and, for a large graph, the `spectrum` that came as a by-product."""
+    links, features = problem.links, problem.features
     if links.edges < 2:
-        return _clumps(features) if features else 1.0, None
+        return clumps(features) if features else 1.0, None
     small = links.edges <= _SMALL
     for_graph = 0.9 if features and features.spikes else 1.0
-    p_value = _clumps(features) / (1 - for_graph) if features and features.spikes else 1.0
+    p_value = clumps(features) / (1 - for_graph) if features and features.spikes else 1.0
     held = _hold_out(links.edges, random)
     training = links.subgraph(~held)
-    fitted = spectrum(training, 1 if small else least, 1 if small else most, random)
+    fitted = spectrum(training, 1 if small else least, 1 if small else most, random, problem.sides)
     directions = [fitted]
     if features and features.faint is not None and not small:
         directions.append(joint_spectrum(training, features.faint, 1, random))
     del training
-    p_held = _held_out(links, np.flatnonzero(held), directions, features, random)
+    p_held = _held_out(problem, np.flatnonzero(held), directions, random)
     p_value = min(p_value, p_held / (0.2 if small else for_graph))
     if small and p_value > LEVEL:
-        p_value = min(p_value, _whole(links, features, random) / (for_graph - 0.2))
+        p_value = min(p_value, _whole(problem, random) / (for_graph - 0.2))
     return min(p_value, 1.0), None if small else fitted
 
 
@@ -77,12 +78,9 @@ def _alignment(sums: np.ndarray) -> np.ndarray:
 
 
 def _held_out(
-    links: Links,
-    held: np.ndarray,
-    directions: list[Spectrum],
-    features: Features | None,
-    random: np.random.Generator,
+    problem: Problem, held: np.ndarray, directions: list[Spectrum], random: np.random.Generator
 ) -> float:
+    links, features = problem.links, problem.features
     columns, signs = [], []
     for found in directions:
         count = int(np.clip(found.outliers, 1, 16))
@@ -94,19 +92,34 @@ def _held_out(
     if features and features.faint is None:
         columns.append(features.scores)
     swaps = int(np.clip(len(held) // 40, 20, 500))
-    copies = rewired(links, held, np.hstack(columns), samples=999, swaps=swaps, random=random)
+    copies = rewired(
+        links,
+        held,
+        np.hstack(columns),
+        samples=999,
+        swaps=swaps,
+        random=random,
+        arrows=problem.arrows,
+    )
     sums = np.array([sums for _, sums in copies]).round(4)
     *parts, rest = np.split(sums, np.cumsum([len(sign) for sign in signs]), axis=1)
     statistics = [part @ sign for part, sign in zip(parts, signs, strict=True)]
     return _rank(statistics + ([_alignment(rest)] if rest.size else []))
 
 
-def _whole(links: Links, features: Features | None, random: np.random.Generator) -> float:
+def _whole(problem: Problem, random: np.random.Generator) -> float:
+    links, features = problem.links, problem.features
     faint = features.faint if features else None
     scores = features.scores if features and faint is None else np.empty((links.nodes, 0))
     samples, swaps = 99 if faint is None else 59, max(2 * links.edges, 200)
     copies = rewired(
-        links, np.arange(links.edges), scores, samples=samples, swaps=swaps, random=random
+        links,
+        np.arange(links.edges),
+        scores,
+        samples=samples,
+        swaps=swaps,
+        random=random,
+        arrows=problem.arrows,
     )
     degrees = links.degrees.astype(np.float32)
     # Nodes without edges change nothing, except through their features.
@@ -127,7 +140,7 @@ def _whole(links: Links, features: Features | None, random: np.random.Generator)
     lowest, highest = _extremes(
         lambda x: scale * centred_product(graphs, degrees, scale * x), start
     )
-    statistics, handicaps = [-lowest, highest], [0.0]
+    statistics, handicaps = [-lowest if problem.sides is None else highest, highest], [0.0]
     if faint is not None:
         handicaps = [1, 1, 0, 0.5]  # The joint matrix sees most of what the graph alone does.
         for sign in 1, -1:
@@ -159,7 +172,7 @@ def _extremes(
     return values[:, 0], values[:, -1]
 
 
-def _clumps(features: Features) -> float:
+def clumps(features: Features) -> float:
     """Test the components that stand out against a Gaussian's, which are random directions.
 
     Kurtosis less squared skewness is 3 for a Gaussian, and falls to 1 for two tight clumps. Its

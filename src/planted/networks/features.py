@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg, sparse, special
 
 from planted.core.errors import PlantedError
 
@@ -40,8 +40,9 @@ class Features:
         Their standard deviations, as a multiple of the most that independent features reach.
     faint : (nodes, features) float32 or None
         All the standardised features, if no component shows plainly.
-    counts : bool
-        Whether they were sparse counts, which Gaussian clouds describe only roughly.
+    words : sparse (nodes, features) array or None
+        Which features each node has, if they are sparse counts. Gaussian clouds describe those
+        only roughly.
     present : (nodes,) bool
         Which nodes have any features.
     """
@@ -49,8 +50,12 @@ class Features:
     scores: np.ndarray
     spreads: np.ndarray
     faint: np.ndarray | None
-    counts: bool
+    words: sparse.csr_array | None
     present: np.ndarray
+
+    @property
+    def counts(self) -> bool:
+        return self.words is not None
 
     @property
     def spikes(self) -> int:
@@ -61,6 +66,24 @@ class Features:
     def few(self) -> bool:
         """Whether the components are all that there is."""
         return self.scores.shape[1] < _COMPONENTS
+
+    def gain(self, groups: np.ndarray) -> float:
+        """The nats saved by a vocabulary or a Gaussian cloud for each group, less their cost."""
+        if self.words is not None:
+            return _vocabularies(self.words, groups)
+        centres = groups.max() * self.scores.shape[1]
+        return self._separation(groups) - centres * math.log(len(groups)) / 2
+
+    def differ(self, groups: np.ndarray) -> bool:
+        """Whether the features differ between groups that were found without them."""
+        freedom = groups.max() * self.scores.shape[1]
+        return bool(special.chdtrc(freedom, 2 * self._separation(groups)) < 1e-3)
+
+    def _separation(self, groups: np.ndarray) -> float:
+        nodes, width = self.scores.shape
+        sums = _by_group(groups) @ self.scores
+        between = (sums.T / (np.bincount(groups) + 1)) @ sums / nodes
+        return -nodes * np.linalg.slogdet(np.eye(width) - (1 - _RIDGE) * between)[1] / 2
 
     def model(self) -> Fields:
         """A fresh model of the features, to be called once for each step of EM."""
@@ -91,7 +114,26 @@ def prepare(values: np.ndarray | sparse.csr_array, random: np.random.Generator) 
     spreads = singular / edge
     wide = matrix.shape[1] > _COMPONENTS and not sparse.issparse(matrix)
     faint = matrix if wide and spreads[0] ** 2 < _PLAIN else None
-    return Features(left * math.sqrt(nodes), spreads, faint, sparse.issparse(matrix), present)
+    words = (matrix > 0).astype(np.float32) if sparse.issparse(matrix) else None
+    return Features(left * math.sqrt(nodes), spreads, faint, words, present)
+
+
+def _by_group(groups: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+
+
+def _vocabularies(words: sparse.csr_array, groups: np.ndarray) -> float:
+    """The evidence that each group draws words at its own rates, Dirichlet about those of all."""
+    counts, totals = (_by_group(groups) @ words).tocoo(), words.sum(axis=0, dtype=float)
+    shares, lengths = totals[counts.col] / totals.sum(), counts.sum(axis=1)
+
+    def evidence(strength: float) -> float:
+        drawn = special.gammaln(counts.data + strength * shares) - special.gammaln(
+            strength * shares
+        )
+        return drawn.sum() - np.sum(special.gammaln(strength + lengths) - special.gammaln(strength))
+
+    return max(map(evidence, 4.0 ** np.arange(1, 11))) - counts.data @ np.log(shares)
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

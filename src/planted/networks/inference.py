@@ -1,30 +1,28 @@
 """The verb: test for structure, fit the block model, and say how sure each assignment is."""
 
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from planted.core import progress
 from planted.core.errors import PlantedError, check_count
 from planted.core.randomness import Seed, generator
 from planted.files.graph import Graph, as_graph, read_graph
-from planted.networks import confidence, selection
 from planted.networks.attach import attach_features, attach_labels
-from planted.networks.blocks import Fit, Problem
-from planted.networks.detection import LEVEL, detect
+from planted.networks.blocks import Problem
+from planted.networks.detection import LEVEL
 from planted.networks.features import prepare
+from planted.networks.pieces import kept_apart
 from planted.networks.result import Communities
-from planted.networks.simplify import simplify
-from planted.networks.spectrum import Spectrum, hubs, spectrum
-from planted.propagation import Links
+from planted.networks.search import Answer, Search
+from planted.networks.simplify import Network, simplify
 
 MOST_GROUPS = 2000
 _MOST_MESSAGES = 2_000_000_000
 _CHOSEN_GROUPS, _CHOSEN_MESSAGES = 512, 400_000_000
 """Bounds on a number of groups that is chosen automatically."""
+_MOST_PROBABILITIES = 400_000_000
 _DRAWN_EDGES = 200_000
 
 
@@ -35,6 +33,9 @@ def communities(
     labels: Any = None,
     groups: int | None = None,
     degree_correction: bool | None = None,
+    weighted: bool = True,
+    directed: bool = True,
+    two_sided: bool = True,
     rng: Seed = None,
 ) -> Communities:
     """Find the groups in a network, or say that it has none.
@@ -43,9 +44,8 @@ def communities(
     ----------
     graph : matrix, table, graph or path
         A SciPy or NumPy adjacency matrix, a table or list with a row for each edge, a networkx or
-        igraph graph, or a file for `read_graph`. Direction, repeats and self-loops are ignored.
-        So are weights, unless most pairs have an edge: then the heavier half is kept. The result's
-        ``notes`` say what was done.
+        igraph graph, an AnnData with a neighbour graph, or a file for `read_graph`. Repeated edges
+        add their weights, and self-loops are left out.
     features : table, matrix or path, optional
         Numbers or categories for each node: a table keyed by node, or a dense or sparse matrix
         whose row i is node i.
@@ -56,14 +56,21 @@ def communities(
     degree_correction : bool, optional
         Whether a node's degree is kept from counting toward its group. By default it is, unless
         degrees vary only between groups.
+    weighted : bool
+        Whether weights may count. A heavier link is a closer tie, in any unit.
+    directed : bool
+        Whether the direction of the links may count.
+    two_sided : bool
+        Whether, if every link joins two sides, groups are sought across the sides. Otherwise the
+        sides themselves may be the groups.
     rng : int or Generator, optional
         The seed. Without one, every run gives the same answer.
 
     Returns
     -------
     Communities
-        With a ``table`` of ``node, group, confidence``. If nothing is found there is one group,
-        unless `groups` or `labels` asked for more.
+        With a ``table`` of ``node, group, confidence``, and the ``levels`` that hold. If nothing is
+        found there is one group, unless `groups` or `labels` asked for more.
 
     Examples
     --------
@@ -73,7 +80,11 @@ def communities(
     (True, 3)
     """
     settings = {"groups": groups, "degree_correction": degree_correction, "rng": rng}
-    settings |= {"features": features is not None, "labels": labels is not None}
+    switches = {"weighted": weighted, "directed": directed, "two_sided": two_sided}
+    for name, value in switches.items():
+        if value not in (True, False):
+            raise PlantedError(f"{name} must be True or False, not {value!r}.")
+    settings |= switches | {"features": features is not None, "labels": labels is not None}
     random = generator(rng)
     graph = read_graph(graph) if isinstance(graph, str | PathLike) else as_graph(graph)
     names = None
@@ -81,61 +92,31 @@ def communities(
         graph, features = attach_features(graph, features)
     if labels is not None:
         graph, labels, names = attach_labels(graph, labels)
-    links, rank, notes = simplify(graph)
+    network, rank, notes = simplify(
+        graph, weighted=weighted, directed=directed, two_sided=two_sided
+    )
+    links = network.links
     graph = Graph(graph.nodes, rank[:0], rank[:0], notes=(*graph.notes, *notes))  # Free the edges.
     per_group = 2 * links.edges + 4 * links.nodes
     groups = _checked_groups(groups, names, links.nodes, per_group)
     most = groups or int(np.clip(_CHOSEN_MESSAGES // per_group, 4, _CHOSEN_GROUPS))
     most = min(most, links.nodes)
 
-    with progress.stage("Testing for structure"):
-        problem = Problem(
-            links,
-            None if features is None else prepare(features[np.argsort(rank)], random),
-            None if labels is None else labels[np.argsort(rank)],
-            corrected=degree_correction is not False,
-        )
-        least = (groups or 2) + 1
-        p_value, vectors = detect(links, problem.features, least, most + 1, random)
-    summary: dict[str, Any] = {"found": p_value <= LEVEL, "p_value": p_value}
-    if most == 1 or (groups is None and p_value > LEVEL):
-        beliefs = np.ones((links.nodes, 1), np.float32)
-        return _result(graph, links, rank, beliefs, names, summary, settings)
-
-    with progress.stage("Fitting the groups"):
-        vectors = vectors or spectrum(links, least, most + 1, random)
-        found = _fit(problem, vectors, groups, most, random)
-        if selection.misled_by_features(problem, vectors, found):
-            problem = replace(problem, features=None)
-            found = _fit(problem, vectors, groups, most, random)
-            graph = graph.noting("The features were left out: their groups are not the links'.")
-        if groups and problem.features is None and selection.sets_hubs_apart(problem, found):
-            # That spends one of the groups asked for on a few nodes. Can the rest fill them all?
-            rest = links.without(hubs(links.degrees))
-            if (others := spectrum(rest, least, most + 1, random)).sure_outliers >= groups - 1:
-                problem, vectors = replace(problem, links=rest), others
-                found = _fit(problem, vectors, groups, most, random)
-                graph = graph.noting(
-                    "The hubs would take a group of their own, so their links were unused."
-                )
-        if degree_correction is None and (plain := selection.without_correction(problem, found)):
-            found, problem = plain, replace(problem, corrected=False)
-    with progress.stage("Weighing the doubt"):
-        beliefs, method = _probabilities(problem, vectors, found, p_value, random)
-    summary |= {"rates": found.form, "degree_corrected": problem.corrected}
-    summary |= {"converged": found.converged, "confidence_from": method}
-    if groups is None and len(found.used) > 0.9 * most and most < links.nodes:
-        note = f"There may be more groups than the {most} that were tried. Set groups to try more."
-        graph = graph.noting(note)
-    return _result(graph, links, rank, beliefs, names, summary, settings)
-
-
-def _fit(
-    problem: Problem, vectors: Spectrum, groups: int | None, most: int, random: np.random.Generator
-) -> Fit:
-    if groups is None:
-        return selection.choose_groups(problem, vectors, most, random)
-    return selection.with_groups(problem, vectors, groups, random)
+    problem = Problem(
+        links,
+        None if features is None else prepare(features[np.argsort(rank)], random),
+        None if labels is None else labels[np.argsort(rank)],
+        corrected=degree_correction is not False,
+        sides=network.sides if labels is None else None,
+    )
+    answer = Search(network, problem, groups, most, random).run(degree_correction is None)
+    if groups is None and answer.p_value <= LEVEL:
+        used = "features" in answer.summary["used"]
+        words = problem.features.words if used and problem.features else None
+        if not used or words is not None:
+            room = min(MOST_GROUPS, _MOST_PROBABILITIES // links.nodes)
+            answer.beliefs = kept_apart(links, answer.beliefs, words, room)
+    return _result(graph.noting(*answer.notes), network, rank, answer, names, settings)
 
 
 def _checked_groups(
@@ -154,29 +135,19 @@ def _checked_groups(
     return groups
 
 
-def _probabilities(
-    problem: Problem, vectors: Spectrum, found: Fit, p_value: float, random: np.random.Generator
-) -> tuple[np.ndarray, str]:
-    beliefs, method = found.beliefs, "posterior"
-    if confidence.misfits(problem, vectors, found, random):
-        beliefs, method = confidence.resampled(problem, vectors, found, random), "resampling"
-    if p_value > LEVEL and problem.labels is None:
-        # A partition forced on what may be noise: the model's own certainty cannot be trusted.
-        trust = LEVEL / p_value
-        beliefs = trust * beliefs + np.float32((1 - trust) / found.groups)
-    return beliefs, method
-
-
 def _result(
     graph: Graph,
-    links: Links,
+    network: Network,
     rank: np.ndarray,
-    beliefs: np.ndarray,
+    answer: Answer,
     names: pd.Index | None,
-    summary: dict[str, Any],
     settings: dict[str, Any],
 ) -> Communities:
     """Number the groups from the largest, unless labels name them, and restore the nodes' order."""
+    links, beliefs = network.links, answer.beliefs
+    null = "degrees" if network.sides is None else "degrees and sides"
+    summary = {"found": answer.p_value <= LEVEL, "p_value": answer.p_value, "null": null}
+    summary |= answer.summary
     groups = beliefs.shape[1]
     if names is None:
         sizes = np.bincount(beliefs.argmax(axis=1), minlength=groups)
@@ -200,14 +171,26 @@ def _result(
     sure = probabilities[np.arange(links.nodes), assigned].astype(float).round(6)
     table = pd.DataFrame({"node": graph.nodes, "group": names[assigned], "confidence": sure})
     table["degree"] = links.degrees[rank]
+    if network.sides is not None:
+        table["side"] = network.sides[rank].astype(np.int8)
+    columns = [(groups, table["group"])]
+    columns += [(int(level.max()) + 1, _by_size(level)[rank]) for level in answer.levels]
+    columns.sort(key=lambda column: column[0])
+    levels = {f"level_{number}": level for number, (_, level) in enumerate(columns)}
+    summary |= {"levels": [count for count, _ in columns]}
     summary |= {"groups": groups, "nodes": links.nodes, "edges": links.edges}
     summary |= {"mean_confidence": sure.mean(), "notes": graph.notes}
     return Communities(
         table=table,
         summary=summary,
         settings=settings,
+        levels=pd.DataFrame({"node": graph.nodes} | levels),
         probabilities=probabilities,
         names=names.tolist(),
         blocks=counts + counts.T - np.diag(np.diag(counts)),
         edges=np.argsort(rank, kind="stable").astype(np.int32)[ends],
     )
+
+
+def _by_size(groups: np.ndarray) -> np.ndarray:
+    return np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups]

@@ -1,6 +1,6 @@
 """What `communities` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,13 @@ class Communities(Result):
     names: list[Any]
     blocks: np.ndarray
     edges: np.ndarray
+    levels: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.levels.empty:  # The first release saved only the table's level.
+            only = self.table[["node", "group"]].rename(columns={"group": "level_0"})
+            object.__setattr__(self, "levels", only)
 
     def describe(self) -> list[str]:
         summary, groups = self.summary, len(self.names)

@@ -24,14 +24,20 @@ def rewired(
     samples: int,
     swaps: int,
     random: np.random.Generator,
+    arrows: np.ndarray | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the observed graph, then `samples` rewired ones, each `swaps` attempts from the last.
 
     Only the edges listed in `movable` move. Each graph comes as its `neighbours`, valid until the
     next is drawn, and the change since the observed graph in Σ_edges vᵢvⱼ for each column v of
-    `vectors`.
+    `vectors`. With `arrows` (1 along an edge, −1 against it, 0 both ways), each node also keeps
+    its numbers of links in, out and both ways; arrows from one side to another keep the sides.
     """
     slots = np.concatenate([links.forward[movable], links.reverse[links.forward[movable]]])
+    if arrows is not None:  # A slot that leads out swaps with one that leads in.
+        roles = np.append(arrows[movable], -arrows[movable]) + 1
+        order, sizes = np.argsort(roles, kind="stable"), np.bincount(roles, minlength=3)
+        slots, partners, firsts = slots[order], 2 - roles[order], np.cumsum(sizes) - sizes
     vectors = np.ascontiguousarray(vectors, np.float32)
     yield links.neighbours, np.zeros(vectors.shape[1])
     before = random.integers(samples + 1)
@@ -39,7 +45,11 @@ def rewired(
         neighbours, reverse = links.neighbours.copy(), links.reverse.copy()
         sums = np.zeros(vectors.shape[1])
         for _ in range(length):
-            chosen = slots[random.integers(len(slots), size=(swaps, 2), dtype=np.uint32)]
+            places = random.integers(len(slots), size=(swaps, 2), dtype=np.uint32)
+            if arrows is not None:
+                wanted = partners[places[:, 0]]
+                places[:, 1] = firsts[wanted] + random.random(swaps) * sizes[wanted]
+            chosen = slots[places]
             _swap(links.starts, neighbours, reverse, chosen, vectors, sums)
             yield neighbours, sums.copy()
 

@@ -10,11 +10,14 @@ from planted.core.threads import thread_map
 from planted.networks import starts
 from planted.networks.blocks import MOST_SWEEPS, Fit, Problem, fit
 from planted.networks.confidence import too_many_triangles
+from planted.networks.description import partition_cost
+from planted.networks.features import Features
+from planted.networks.moves import renumbered
 from planted.networks.spectrum import Spectrum, hubs
 
 _EDGES_PER_RATE = 50
-_FEW_GROUPS, _MANY_GROUPS = 12, 64
-_TRIAL_SWEEPS = 40
+FEW_GROUPS, _MANY_GROUPS = 12, 64
+TRIAL_SWEEPS = 40
 _RESTART_WORK, _MOST_RESTARTS = 500_000, 12
 """Further starts are tried while edges times groups, summed over them, stays under the first."""
 _PARALLEL_MESSAGES = 20_000_000
@@ -43,10 +46,10 @@ def with_groups(
         ]
     if problem.labels is not None:
         guesses += [starts.from_labels(problem, groups, sign) for sign in (1, -1)]
-    sweeps = MOST_SWEEPS if groups <= _FEW_GROUPS else 100
-    first = _TRIAL_SWEEPS if trial or len(guesses) > 1 else sweeps
+    sweeps = MOST_SWEEPS if groups <= FEW_GROUPS else 100
+    first = TRIAL_SWEEPS if trial or len(guesses) > 1 else sweeps
 
-    run = partial(_best_form, problem, sweeps=first)
+    run = partial(best_form, problem, sweeps=first)
     fits = thread_map(run, guesses) if work < _PARALLEL_MESSAGES else list(map(run, guesses))
     chosen = _preferred(problem, spectrum, fits)
     best, start = fits[chosen], guesses[chosen]
@@ -71,7 +74,7 @@ def _preferred(problem: Problem, spectrum: Spectrum, fits: list[Fit]) -> int:
     return int(np.argmax(gains))
 
 
-def _best_form(problem: Problem, start: np.ndarray, sweeps: int) -> Fit:
+def best_form(problem: Problem, start: np.ndarray, sweeps: int) -> Fit:
     """Give each pair of groups its own rate, unless the groups are many and keep to themselves.
 
     With many groups, free rates raise the likelihood of a real graph by splitting its groups into
@@ -79,7 +82,9 @@ def _best_form(problem: Problem, start: np.ndarray, sweeps: int) -> Fit:
     """
     groups = start.shape[1]
     pairs = groups * (groups - 1) / 2
-    if groups == 2 or (groups <= _FEW_GROUPS and problem.links.edges >= _EDGES_PER_RATE * pairs):
+    if problem.sides is not None:  # Free rates would find the two sides.
+        return fit(problem, start, "within", sweeps)
+    if groups == 2 or (groups <= FEW_GROUPS and problem.links.edges >= _EDGES_PER_RATE * pairs):
         return fit(problem, start, "full", sweeps)
     simple = fit(problem, start, "within", sweeps)
     inside = _share_inside(problem, simple)
@@ -114,7 +119,7 @@ def choose_groups(
     settled = clear and best.converged and not too_many_triangles(problem, best, random)
     if not settled and best.form == "within":
         # Many small groups that are alike should not each pay for a size and a rate.
-        alike = fit(problem, best.beliefs, "equal", _TRIAL_SWEEPS)
+        alike = fit(problem, best.beliefs, "equal", TRIAL_SWEEPS)
         best = max(best, alike, key=lambda found: found.gain)
     while groups > 2 and not settled:
         groups = max(2, min(groups - 1, math.ceil(0.75 * groups)))
@@ -133,6 +138,67 @@ def choose_groups(
         return best
     start = best.beliefs[:, used] if len(used) > 1 else best.beliefs
     return fit(problem, start / start.sum(axis=1, keepdims=True), best.form, 100)
+
+
+def from_points(
+    problem: Problem,
+    points: np.ndarray,
+    known: np.ndarray | None,
+    groups: int | None,
+    most: int,
+    random: np.random.Generator,
+) -> Fit | None:
+    """The best fit from clusters of `points`, with more groups for as long as that gains.
+
+    If some groups are `known` already, only clusters within each of those are tried. A fit with
+    directions counts only if its groups explain them.
+    """
+    direction = problem.marks.direction if problem.marks else None
+    step = 1 if known is None or (groups or 0) % (known.max() + 1) else known.max() + 1
+
+    def trial(count: int) -> Fit:
+        if known is not None and step > 1:
+            guesses = [starts.nested(points, known, count // step, random)]
+        else:
+            widths = {min(width, points.shape[1]) for width in (2, count - 1, 2 * (count - 1))}
+            guesses = [starts.guess(points[:, :w], count, problem.labels, random) for w in widths]
+        fits = (fit(problem, guess, "within", TRIAL_SWEEPS) for guess in guesses)
+        return max(fits, key=lambda found: found.gain)
+
+    if 2 * step > most and not groups:
+        return None
+    best = trial(groups or 2 * step)
+    for count in range(3 * step, 0 if groups else min(most, FEW_GROUPS) + 1, step):
+        if count > best.groups + max(step, 2):
+            break
+        best = max(best, trial(count), key=lambda found: found.gain)
+    if direction and direction.gain(best.assigned) <= 0 and not direction.acyclic:
+        return None
+    start = best.beliefs if groups or len(best.used) < 2 else best.beliefs[:, best.used]
+    return fit(problem, start / start.sum(axis=1, keepdims=True), best.form, 100)
+
+
+def by_features(
+    features: Features, groups: int | None, most: int, random: np.random.Generator
+) -> tuple[np.ndarray | None, float]:
+    """The clusters of the features that save most nats, if any do, and that gain."""
+    points, best, saved, misses = features.scores * features.spreads, None, 0.0, 0
+    count = groups or 2
+    while count <= min(most, len(points) // 2) and misses < (1 if groups else 3):
+        found = renumbered(
+            starts.guess(points, count, None, random, quick=len(points) > 1000).argmax(axis=1)
+        )
+        gain = features.gain(found) - partition_cost(np.bincount(found))
+        misses += 1
+        if gain > saved and (groups is None or found.max() + 1 == groups):
+            best, saved, misses = found, gain, int(groups is not None)
+        count = math.ceil(1.25 * count)
+    return best, saved
+
+
+def may_miss_groups(spectrum: Spectrum, found: Fit) -> bool:
+    """Whether the groups are many, or fewer than the eigenvectors suggest."""
+    return found.groups > FEW_GROUPS or (spectrum.strengths > 1.05).sum() >= found.groups
 
 
 def misled_by_features(problem: Problem, spectrum: Spectrum, found: Fit) -> bool:

@@ -65,8 +65,21 @@ def hubs(degrees: np.ndarray) -> np.ndarray:
     return large & (branching(degrees[~large]) < branching(degrees) / 2)
 
 
-def spectrum(links: Links, least: int, most: int, random: np.random.Generator) -> Spectrum:
-    """Find at least `least` vectors, and every outlier up to about `most` of them."""
+def spectrum(
+    links: Links,
+    least: int,
+    most: int,
+    random: np.random.Generator,
+    sides: np.ndarray | None = None,
+) -> Spectrum:
+    """Find at least `least` vectors, and every outlier up to about `most` of them.
+
+    With two `sides`, each vector has a mirror image of the other sign, which is left out.
+    """
+    if sides is not None:
+        found = _solve(links, 2 * least + 2, 2 * most + 2, random)
+        alike = np.argsort(-found.strengths)[: max(least, np.count_nonzero(found.strengths > 0))]
+        return Spectrum(found.strengths[alike].clip(min=0), found.vectors[:, alike])
     found, large = _solve(links, least, most, random), hubs(links.degrees)
     if found.outliers > _FEW or not large.any():
         return found

@@ -64,7 +64,7 @@ def guess(
     quick: bool = False,
 ) -> np.ndarray:
     """Beliefs that lean toward the clusters of `points`, numbered to agree with known labels."""
-    beliefs = _soften(_cluster(points, groups, random, quick), groups)
+    beliefs = soften(_cluster(points, groups, random, quick), groups)
     if labels is None:
         return beliefs
     known = labels >= 0
@@ -79,6 +79,17 @@ def varied(
     return guess(points * stretch, groups, labels, random, quick=True)
 
 
+def nested(
+    points: np.ndarray, known: np.ndarray, parts: int, random: np.random.Generator
+) -> np.ndarray:
+    """A guess that cuts each of the `known` groups into so many `parts`."""
+    assigned = known * parts
+    for group in range(known.max() + 1):
+        if len(own := np.flatnonzero(known == group)) > parts > 1:
+            assigned[own] += _cluster(points[own], parts, random, quick=True)
+    return soften(assigned, (known.max() + 1) * parts)
+
+
 def from_labels(problem: Problem, groups: int, sign: int) -> np.ndarray:
     """Spread the known labels along the edges, to like nodes (`sign` 1) or unlike ones (−1)."""
     assert problem.labels is not None
@@ -90,7 +101,7 @@ def from_labels(problem: Problem, groups: int, sign: int) -> np.ndarray:
     graph, votes = problem.links.matrix(), seeds
     for _ in range(6):
         votes = seeds + sign * (graph @ votes) / (degrees + branching(degrees) ** 0.5)[:, None]
-    beliefs = _soften(np.where(known, problem.labels, votes.argmax(axis=1)), groups)
+    beliefs = soften(np.where(known, problem.labels, votes.argmax(axis=1)), groups)
     beliefs[~known & ~votes.any(axis=1)] = 1 / groups
     return beliefs
 
@@ -103,7 +114,7 @@ def matching(reference: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
     return linear_sum_assignment(reference.T.astype(float) @ beliefs, maximize=True)[1]
 
 
-def _soften(assigned: np.ndarray, groups: int) -> np.ndarray:
+def soften(assigned: np.ndarray, groups: int) -> np.ndarray:
     """The doubt is shared by size, or it would swamp a small group."""
     shares = (np.bincount(assigned, minlength=groups) + 1) / (len(assigned) + groups)
     rows = _TRUST * np.eye(groups) + (1 - _TRUST) * shares

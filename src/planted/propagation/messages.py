@@ -56,8 +56,9 @@ class Propagation:
         The graph.
     start : (nodes, states) array
         First beliefs, which are also the first messages.
-    kinds : (edges,) array of whole numbers below 256, optional
-        Which affinity each edge has. By default all have the first.
+    kinds : (edges,) or (2, edges) array of whole numbers below 256, optional
+        Which affinity each edge has. By default all have the first. A directed edge has two kinds,
+        as seen from its source and from its target, whose affinities are each other's transpose.
     exposure : (nodes,) array, optional
         θ, each node's weight in the mean field. By default 1.
 
@@ -80,7 +81,11 @@ class Propagation:
         self.links = links
         self.beliefs = np.array(start, np.float32, order="C")
         self.messages = self.beliefs.take(links.neighbours, axis=0)
-        self.kinds = links.spread(kinds.astype(np.uint8)) if kinds is not None else np.empty(0, "B")
+        self.kinds = np.empty(0 if kinds is None else 2 * links.edges, np.uint8)
+        if kinds is not None:
+            both = np.broadcast_to(kinds, (2, links.edges))
+            self.kinds[links.forward], self.kinds[links.reverse[links.forward]] = both
+        self._directed = kinds is not None and kinds.ndim == 2
         self.exposure = np.ones(links.nodes) if exposure is None else exposure.astype(float)
         self.mass = self.exposure @ self.beliefs
         self._factors = np.empty((links.degrees.max(), self.beliefs.shape[1]), np.float32)
@@ -100,7 +105,7 @@ class Propagation:
         Parameters
         ----------
         affinity : (states, states) or (kinds, states, states) array
-            Symmetric, and between 10⁻⁹ and 10⁹.
+            Symmetric unless the edges are directed, and between 10⁻⁹ and 10⁹.
         bias : (states,) array, optional
             The log prior that all nodes share.
         fields : (nodes, states) array, optional
@@ -139,7 +144,7 @@ class Propagation:
         )
         pairs *= affinity
         return Sweep(
-            (pairs + pairs.swapaxes(1, 2)) / 2,
+            pairs if self._directed else (pairs + pairs.swapaxes(1, 2)) / 2,
             sizes,
             log_evidence + self.mass @ rates @ self.mass / 2,
             change / (2 * self.links.nodes),

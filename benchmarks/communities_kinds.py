@@ -1,0 +1,186 @@
+"""`planted.communities` on networks as they come, with nothing given, beside igraph's Leiden.
+
+    python benchmarks/communities_kinds.py [labelled] [marks] [nothing] [clouds]
+
+Needs ``pip install igraph``. ``labelled`` reads ``$PLANTED_DATA/networks``.
+"""
+
+import os
+import random
+import sys
+from pathlib import Path
+
+import igraph
+import networkx
+import numpy as np
+import pandas as pd
+from communities import accuracy
+from scipy import io, sparse, spatial
+from sklearn.metrics import adjusted_mutual_info_score as ami
+from sklearn.neighbors import kneighbors_graph
+
+import planted
+
+KEPT_ASIDE = ["cancer_knn", "macaque", "pbmc", "texas", "UKfaculty", "yeast"]
+
+
+def leiden(matrix, seed=0):
+    """With weights, and the two directions added."""
+    upper = sparse.triu(sparse.csr_array(matrix + matrix.T, dtype=float), 1).tocoo()
+    random.seed(seed)
+    graph = igraph.Graph(matrix.shape[0], np.column_stack([upper.row, upper.col]))
+    return np.array(graph.community_leiden("modularity", weights=upper.data.tolist()).membership)
+
+
+def labelled():
+    print("Labelled graphs: AMI over the nodes with a link and a label; Leiden's mean of 5 seeds")
+    folder, rows = Path(os.environ["PLANTED_DATA"], "networks"), {}
+    for path in sorted(folder.glob("labelled/*_edges.csv"), key=lambda path: path.name.lower()):
+        name = path.name.removesuffix("_edges.csv")
+        words, graph = path.with_name(f"{name}_features.mtx"), planted.read_graph(path)
+        labels = pd.read_csv(path.with_name(f"{name}_labels.csv"), index_col="node")["label"]
+        labels = labels[graph.nodes]
+        known, truth = labels.notna().to_numpy(), pd.factorize(labels)[0]
+        result = planted.communities(graph, features=io.mmread(words) if words.exists() else None)
+        found = result.table.set_index("node")["group"][graph.nodes].to_numpy()
+        weights = np.ones(len(graph.sources)) if graph.weights is None else graph.weights
+        matrix = sparse.coo_array((weights, (graph.sources, graph.targets)), (len(truth),) * 2)
+        peers = [ami(truth[known], leiden(matrix, seed)[known]) for seed in range(5)]
+        rows[name] = [ami(truth[known], found[known]), np.mean(peers), result.summary["groups"]]
+    table = pd.DataFrame(rows, ["planted", "Leiden", "groups"]).T
+    parts = {"tuned on": table.drop(KEPT_ASIDE), "kept aside": table.loc[KEPT_ASIDE], "all": table}
+    print(pd.concat([table, pd.DataFrame({k: v.mean() for k, v in parts.items()}).T]).round(3))
+    lfr = np.load(folder / "lfr_5000_0.7.npz")
+    matrix = sparse.coo_array((np.ones(len(lfr["e"])), lfr["e"].T), (5000, 5000))
+    ours, peer = planted.communities(matrix).table["group"], leiden(matrix)
+    print(f"LFR at mixing 0.7: {ami(lfr['y'], ours):.3f} (Leiden {ami(lfr['y'], peer):.3f})")
+
+
+def upper(rng, nodes, chance):
+    return np.triu(rng.random((nodes, nodes)) < chance, 1)
+
+
+def in_weights(rng, sizes, chance, ratio, spread=0.0, noise=0.0):
+    truth = rng.permutation(np.repeat(range(len(sizes)), sizes))
+    strengths = rng.lognormal(0, spread, len(truth))
+    weights = np.where(truth[:, None] == truth, ratio, 1) * np.outer(strengths, strengths)
+    return upper(rng, len(truth), chance) * weights * rng.lognormal(0, noise, weights.shape), truth
+
+
+def in_directions(rng, nodes, groups, chance, obeyed=1.0, cyclic=False, shuffled=True):
+    truth = np.arange(nodes) * groups // nodes
+    truth = rng.permutation(truth) if shuffled else truth
+    ahead = (truth - truth[:, None]) % groups == 1 if cyclic else truth[:, None] < truth
+    onward = rng.random((nodes, nodes)) < np.where(
+        ahead, obeyed, np.where(ahead.T, 1 - obeyed, 0.5)
+    )
+    linked = upper(rng, nodes, chance)
+    return 1.0 * ((linked & onward) | (linked & ~onward).T), truth
+
+
+def two_sided(rng, left, right, groups, inside, between):
+    truth = np.append(np.arange(left) % groups, np.arange(right) % groups)
+    rates = np.where(truth[:left, None] == truth[left:], inside, between)
+    block = sparse.csr_array(rng.random((left, right)) < rates)
+    return sparse.block_array([[None, block], [block.T, None]]), truth
+
+
+def marks():
+    print("Groups that the plain links do not show: mean AMI of 5 draws")
+    models = {
+        "weights, 4 groups": lambda rng: in_weights(rng, [50] * 4, 0.3, 20),
+        "weights, sizes 1:3": lambda rng: in_weights(rng, [50, 150], 0.3, 4, noise=0.5),
+        "weights, degree 12": lambda rng: in_weights(rng, [500] * 3, 0.008, 8, noise=0.7),
+        "trade blocs": lambda rng: in_weights(rng, [15] * 8, 1, 10, spread=1.5, noise=0.3),
+        "ranks": lambda rng: in_directions(rng, 200, 4, 0.15),
+        "ranks in order of id": lambda rng: in_directions(rng, 200, 4, 0.15, shuffled=False),
+        "ranks, 10% against": lambda rng: in_directions(rng, 600, 3, 0.06, obeyed=0.9),
+        "a cycle of 3 groups": lambda rng: in_directions(rng, 600, 3, 0.03, 0.9, cyclic=True),
+        "two sides, 3 groups": lambda rng: two_sided(rng, 300, 600, 3, 0.05, 0.005),
+        "two sides, faint": lambda rng: two_sided(rng, 2000, 2000, 2, 0.0045, 0.001),
+    }
+    for name, model in models.items():
+        rows = []
+        for seed in range(5):
+            matrix, truth = model(np.random.default_rng(seed))
+            table = planted.communities(matrix).table
+            scores = ami(truth, table["group"]), ami(truth, leiden(matrix))
+            rows.append([*scores, accuracy(truth, table["group"]), table["confidence"].mean()])
+        line = "  {:22} {:.3f} (Leiden {:.3f}); accuracy {:.3f}, confidence {:.3f}"
+        print(line.format(name, *np.mean(rows, axis=0)), flush=True)
+
+
+def nothing(draws=200):
+    print(f"Graphs of 200 to 400 nodes without groups: how many of {draws} are found")
+
+    def counts(rng):
+        strengths = rng.lognormal(0, 1, 200)
+        return np.triu(rng.poisson(0.3 * np.outer(strengths, strengths)), 1)
+
+    def senders(rng):
+        sent, received = rng.lognormal(0, 0.7, (2, 200))
+        return 1.0 * (rng.random((200, 200)) < 0.02 * np.outer(sent, received))
+
+    models = {
+        "two-sided": lambda rng: two_sided(rng, 150, 250, 1, 0.04, 0)[0],
+        "shuffled weights": lambda rng: in_weights(rng, [200], 0.05, 1, noise=1.5)[0],
+        "lower id first": lambda rng: np.argwhere(upper(rng, 200, 0.05)),
+        "random directions": lambda rng: in_directions(rng, 200, 1, 0.05)[0],
+        "senders and receivers": senders,
+        "Poisson counts": counts,
+        "all pairs, by strength": lambda rng: in_weights(rng, [200], 1, 1, spread=1.5, noise=0.3)[
+            0
+        ],
+    }
+    for name, model in models.items():
+        graphs = (model(np.random.default_rng(seed)) for seed in range(draws))
+        found = sum(planted.communities(graph).summary["found"] for graph in graphs)
+        print(f"  {name:24} {found}", flush=True)
+
+
+def cloud_graph(rng, nodes, dimensions, count=1, apart=0.0, neighbours=15):
+    """Gaussian clouds of unit spread, whose centres are all `apart`, and the truth."""
+    truth, points = rng.integers(count, size=nodes), rng.normal(size=(nodes, dimensions))
+    points += apart / np.sqrt(2) * np.eye(count, dimensions)[truth]
+    return kneighbors_graph(points, neighbours), truth
+
+
+def geometric(rng, nodes, degree=15):
+    pairs = spatial.KDTree(rng.random((nodes, 2))).query_pairs(np.sqrt(degree / nodes / np.pi))
+    return sparse.coo_array((np.ones(len(pairs)), np.array(list(pairs)).T), (nodes, nodes))
+
+
+def small_world(rng, nodes):
+    graph = networkx.watts_strogatz_graph(nodes, 10, 0.1, seed=int(rng.integers(2**31)))
+    return networkx.to_scipy_sparse_array(graph)
+
+
+def clouds(draws=20):
+    rng = np.random.default_rng(100)
+
+    def split(graphs):
+        return sum(planted.communities(graph).summary["groups"] > 1 for graph in graphs)
+
+    print(f"One Gaussian cloud, 15 neighbours: how many of {draws} are split, by dimension")
+    for nodes in 150, 500, 3000:
+        counts = {
+            d: split(cloud_graph(rng, nodes, d)[0] for _ in range(draws)) for d in (2, 3, 10, 50)
+        }
+        others = [split(f(rng, nodes) for _ in range(draws)) for f in (geometric, small_world)]
+        print(f"  {nodes:5} nodes: {counts}; geometric and small-world: {others}", flush=True)
+    print("Several clouds: groups and AMI")
+    for model in (10_000, 10, 8, 8), (10_000, 50, 8, 6), (3000, 10, 3, 4), (3000, 2, 2, 5):
+        graph, truth = cloud_graph(rng, *model)
+        table, peer = planted.communities(graph).table, leiden(graph)
+        print(
+            "  {} nodes, {} dimensions, {} clouds {} apart: ".format(*model)
+            + f"{table['group'].nunique()}, {ami(truth, table['group']):.3f} (Leiden "
+            f"{peer.max() + 1}, {ami(truth, peer):.3f}); accuracy "
+            f"{accuracy(truth, table['group']):.3f}, confidence {table['confidence'].mean():.3f}"
+        )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (labelled, marks, nothing, clouds)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

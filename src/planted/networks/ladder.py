@@ -1,0 +1,205 @@
+"""Partitions from local moves at a ladder of resolutions, and how stable each one is.
+
+A level *holds* if it shortens the description, more than any coarser level that holds, and comes
+back when a quarter of the links are dropped.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from planted.networks import moves
+from planted.networks.description import Description
+
+Array = np.ndarray
+
+_KEPT = 0.75
+_STABLE = 0.7
+"""Cohen's κ, between a level and its refits, for which links are cut."""
+_SMALL = 50_000
+"""Up to this many links, the rungs are twice as close, and each is climbed twice."""
+_REFIT_WORK, _MOST_REFITS = 400_000, 12
+_SMALLEST = 4
+"""A group of fewer nodes is shared out among its neighbours."""
+
+
+@dataclass(eq=False)
+class Level:
+    """A partition, its gain in nats, and the search that found it."""
+
+    groups: Array
+    gain: float
+    graph: moves.Scored
+    resolution: float
+    refits: list[Array] = field(default_factory=list)
+    stability: float | None = None
+
+    @property
+    def count(self) -> int:
+        return int(self.groups.max()) + 1
+
+
+class Ladder:
+    """The levels that have been proposed for one network."""
+
+    def __init__(self, description: Description, random: np.random.Generator) -> None:
+        self.description, self.random = description, random
+        self.levels: list[Level] = []
+        self.small = description.links.edges <= _SMALL
+
+    def propose(self, graph: moves.Scored, resolution: float, start: Array | None = None) -> Level:
+        """Add one level."""
+        groups = self._search(graph, resolution, start)
+        groups = without_crumbs(self.description.plain, groups)
+        self.levels.append(Level(groups, self.description.gain(groups), graph, resolution))
+        return self.levels[-1]
+
+    def climb(self, graph: moves.Scored, *, groups: int = 0, finest: float = np.inf) -> None:
+        """Go up until the gain falls and there are enough `groups`; go down until all merge."""
+        step = 2**0.5 if self.small else 2.0
+        first = best = level = self.propose(graph, 1.0)
+        while level.resolution * step <= min(finest, self.description.links.nodes / _SMALLEST):
+            if level.resolution > 2.5 * best.resolution and level.count >= groups:
+                break
+            level = self.propose(graph, level.resolution * step)
+            best = max(best, level, key=lambda level: level.gain)
+        level, idle = first, 0
+        while level.count > 2 and idle < 3:
+            before, level = level, self.propose(graph, level.resolution / step, level.groups)
+            idle = idle + 1 if level.count >= before.count else 0
+
+    def follow_weights(self, level: Level) -> None:
+        """Refit with each link's log odds of being inside a group, while the gain rises."""
+        description, weights = self.description, self.description.marks.weights
+        assert weights is not None
+        edges = description.links.edges
+        for _ in range(4):
+            inside = description.inside(level.groups)
+            found, expected = (part.sum() for part in description.within(level.groups, inside))
+            near, far = (found + 1) / (expected + 1), (edges - found + 1) / (edges - expected + 1)
+            scores = np.log(near / far) + weights.contrast(inside)[1]
+            graph = description.plain._replace(scores=description.links.spread(scores.astype("f")))
+            before, level = level, self.propose(graph, near - far, level.groups)
+            if level.gain <= before.gain:
+                break
+
+    def best(self) -> Level | None:
+        """The level whose gain is greatest once it is discounted for instability."""
+        best, most = None, 0.0
+        for level in sorted(self.levels, key=lambda level: -level.gain):
+            if level.gain > most and (merit := level.gain * self.stability(level) ** 2) > most:
+                best, most = level, merit
+        return best
+
+    def holding(self) -> list[Level]:
+        """The levels that hold, coarse to fine."""
+        held: list[Level] = []
+        for level in sorted(self.levels, key=lambda level: (level.count, -level.gain)):
+            if level.gain > (held[-1].gain if held else 0) and self.stability(level) >= _STABLE:
+                held.append(level)
+        return held
+
+    def with_groups(self, groups: int) -> Level | None:
+        """The best partition into exactly so many groups, by joining those of finer levels."""
+        finer = [level for level in self.levels if level.count >= groups]
+        joined = []
+        for level in sorted(finer, key=lambda level: (level.count, -level.gain))[:4]:
+            fewer = _joined(level.graph, level.groups, groups)
+            settled = moves.settle(level.graph, level.resolution, fewer)
+            for each in fewer, settled:
+                if np.count_nonzero(np.bincount(each)) == groups:
+                    gain = self.description.gain(each)
+                    joined.append(Level(each, gain, level.graph, level.resolution))
+        return max(joined, key=lambda level: level.gain, default=None)
+
+    def stability(self, level: Level) -> float:
+        """The mean κ over refits. One far from the mark settles it."""
+        if level.stability is None:
+            inside, kappas = self.description.inside(level.groups), []
+            for number in range(self._refit_count() // 2):
+                kappas.append(_kappa(inside, self.description.inside(self._refit(level, number))))
+                if not self.small and abs(np.mean(kappas) - _STABLE) > 0.1:
+                    break
+            level.stability = max(float(np.mean(kappas)), 1e-3)
+        return level.stability
+
+    def probabilities(self, level: Level) -> Array:
+        """(nodes, groups): the level's groups among each node's companions in the refits."""
+        nodes, tables, rows = len(level.groups), [], []
+        sizes = np.bincount(level.groups) / nodes
+        for number in range(self._refit_count()):
+            again = self._refit(level, number)
+            alone = np.bincount(again)[again] == 1
+            again = moves.renumbered(np.where(alone, 0, again + 1))
+            shared = sparse.coo_array((np.ones(nodes), (again, level.groups))).toarray()
+            if alone.any():
+                shared[0] = sizes**0.5
+            # Squaring keeps a few strays from casting doubt on all their companions.
+            rows.append(again + sum(map(len, tables)))
+            tables.append((shared**2 / np.sum(shared**2, axis=1, keepdims=True)).astype("f"))
+        shares = np.full(nodes * len(rows), 1 / len(rows), np.float32)
+        votes = shares, np.transpose(rows).ravel(), np.arange(nodes + 1) * len(rows)
+        return sparse.csr_array(votes, (nodes, sum(map(len, tables)))) @ np.vstack(tables)
+
+    def _refit_count(self) -> int:
+        return int(np.clip(_REFIT_WORK // self.description.links.edges, 4, _MOST_REFITS))
+
+    def _refit(self, level: Level, number: int) -> Array:
+        if number == len(level.refits):
+            graph = moves.thinned(level.graph, _KEPT, int(self.random.integers(2**31)))
+            level.refits.append(self._search(graph, _KEPT * level.resolution, None))
+        return level.refits[number]
+
+    def _search(self, graph: moves.Scored, resolution: float, start: Array | None) -> Array:
+        groups = moves.leiden(graph, resolution, self.random, start)
+        if self.small:
+            return moves.leiden(graph, resolution, self.random, groups)
+        return moves.renumbered(moves.settle(graph, resolution, groups))
+
+
+def without_crumbs(graph: moves.Scored, groups: Array) -> Array:
+    """Nodes of tiny groups join the group they link to most or, failing that, the largest."""
+    sizes = np.bincount(groups)
+    loose = sizes[groups] < min(_SMALLEST, sizes.max())
+    if loose.any():
+        groups = np.where(loose, -1, groups).astype(np.int32)
+        moves.adopt(graph.starts, graph.neighbours, groups, np.flatnonzero(loose))
+        groups[groups < 0] = sizes.argmax()
+    return moves.renumbered(groups)
+
+
+def distinct(partitions: Iterable[Array], description: Description) -> list[Array]:
+    """Those of the partitions that are no near copy of an earlier one."""
+    kept: list[tuple[Array, Array]] = []
+    for groups in partitions:
+        inside = description.inside(groups)
+        if all(groups.max() != other.max() and _kappa(inside, own) < 0.95 for other, own in kept):
+            kept.append((groups, inside))
+    return [groups for groups, _ in kept]
+
+
+def _kappa(one: Array, other: Array) -> float:
+    a, b = np.count_nonzero(one) / len(one), np.count_nonzero(other) / len(one)
+    chance = a + b - 2 * a * b
+    return 1 - np.count_nonzero(one != other) / len(one) / chance if chance else 1.0
+
+
+def _joined(graph: moves.Scored, groups: Array, wanted: int) -> Array:
+    """Join the two groups that lose least by it, until `wanted` are left."""
+    coarse = moves.merged(graph, groups)
+    count = len(coarse.masses)
+    ties = sparse.csr_array(
+        (coarse.scores, coarse.neighbours, coarse.starts), (count,) * 2
+    ).toarray()
+    masses, names = coarse.masses.sum(axis=1) + 1e-6, np.arange(count)
+    for _ in range(count - wanted):
+        gains = ties - np.outer(masses, masses) / 2
+        np.fill_diagonal(gains, -np.inf)
+        one, other = np.unravel_index(gains.argmax(), gains.shape)
+        ties[one] += ties[other]
+        ties[:, one] += ties[:, other]
+        masses[one], masses[other] = masses[one] + masses[other], np.inf
+        names[names == other] = one
+    return moves.renumbered(names[groups])
