@@ -119,7 +119,7 @@ def nothing(draws=200):
 
     def senders(rng):
         sent, received = rng.lognormal(0, 0.7, (2, 200))
-        return 1.0 * (rng.random((200, 200)) < 0.02 * np.outer(sent, received))
+        return 1.0 * (rng.logistic(size=(200, 200)) < np.log(0.02 * np.outer(sent, received)))
 
     models = {
         "two-sided": lambda rng: two_sided(rng, 150, 250, 1, 0.04, 0)[0],

@@ -68,8 +68,8 @@ def neighbours():
                     seconds.append(time.process_time() - start)
             ours, theirs = np.median(times, axis=1)
             print(
-                f"{nodes:,} nodes, {name}: {ours:.2f} s, Leiden {theirs:.2f} s, {ours / theirs:.1f} "
-                f"times; {groups.nunique()} groups",
+                f"{nodes:,} nodes, {name}: {ours:.2f} s, Leiden {theirs:.2f} s, "
+                f"{ours / theirs:.1f} times; {groups.nunique()} groups",
                 f"AMI {ami(truth, groups):.3f}" * (graph is clouds),
                 flush=True,
             )

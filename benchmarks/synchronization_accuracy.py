@@ -2,6 +2,7 @@
 
 python benchmarks/synchronization_accuracy.py signs
 python benchmarks/synchronization_accuracy.py noise
+python benchmarks/synchronization_accuracy.py leaning
 python benchmarks/synchronization_accuracy.py detection
 python benchmarks/synchronization_accuracy.py sizes
 python benchmarks/synchronization_accuracy.py outliers [FILE.g2o ...]
@@ -60,6 +61,33 @@ def noise():
         "uneven rows": lambda matrix: matrix * np.outer(scales, scales),
     }.items():
         count(f"{name}, n = 500", lambda s, f=change: f(simulate(nodes=500, snr=0, rng=s)[0]))
+
+
+def leaning(draws=200):
+    """Signs that are mostly positive, at random, and correlations of noise without a diagonal."""
+
+    def pairs(random):
+        ends = random.integers(1000, size=(4000, 2))
+        return np.column_stack([ends, np.where(random.random(4000) < 0.85, 1, -1)])
+
+    def matrix(random, nodes):
+        signs = np.triu(np.where(random.random((nodes, nodes)) < 0.85, 1, -1), 1)
+        return signs + signs.T
+
+    def correlations(random):
+        return np.corrcoef(random.normal(size=(20, 15))) - np.eye(20)
+
+    def found(measurements):
+        try:
+            return planted.synchronize(measurements).summary["found"]
+        except planted.PlantedError:
+            return False
+
+    models = {"pairs": pairs, "correlations": correlations}
+    models |= {f"{n} rows": lambda random, n=n: matrix(random, n) for n in (40, 300)}
+    for name, model in models.items():
+        count = sum(found(model(np.random.default_rng(seed))) for seed in range(int(draws)))
+        print(f"{name}: {count} of {draws} are found", flush=True)
 
 
 def detection(nodes=300, draws=2000):
@@ -163,5 +191,5 @@ def outliers(*files):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (signs, noise, detection, sizes, outliers)}
+    jobs = {job.__name__: job for job in (signs, noise, leaning, detection, sizes, outliers)}
     jobs[sys.argv[1]](*sys.argv[2:])

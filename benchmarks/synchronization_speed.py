@@ -2,6 +2,7 @@
 
     pip install gtsam
     python benchmarks/synchronization_speed.py peer FILE.g2o ...
+    python benchmarks/synchronization_speed.py full FILE.g2o ...
     python benchmarks/synchronization_speed.py scale
     python benchmarks/synchronization_speed.py shell
 
@@ -53,18 +54,54 @@ def shonan(poses):
 def peer(*files):
     for file in files:
         poses = planted.read_poses(file)
-        plain = partial(planted.synchronize, poses, weighted=False, robust=False)
-        result, default = plain(), partial(planted.synchronize, poses)
-        seconds, default = race(3, plain=plain, default=default).values()
+        plain = partial(planted.synchronize, poses, weighted=False, robust=False, refine=False)
+        result, seconds = plain(), race(3, plain=plain)["plain"]
         print(
             f"{Path(file).name}: cost {cost(poses, result.rotations):.8g}, gap "
-            f"{result.summary['gap']:.1g}, {seconds:.3f} s ({default:.3f} s with the defaults)"
+            f"{result.summary['gap']:.1g}, {seconds:.3f} s"
         )
         rotations, theirs = shonan(poses)
         ratio = theirs / seconds
         print(
             f"  GTSAM: cost {cost(poses, rotations):.8g}, {theirs:.2f} s, {ratio:.0f} times as long"
         )
+
+
+def full(*files):
+    """Whole poses, with both programs' defaults. GTSAM works out both costs; times are CPU's."""
+    import gtsam
+
+    def timed(work):
+        start = time.process_time()
+        return work(), time.process_time() - start
+
+    for file in files:
+        poses = planted.read_poses(file)
+        space, first = poses.dimensions == 3, int(poses.nodes[0])
+        graph, start = gtsam.readG2o(file, space)
+        held = gtsam.NonlinearFactorGraph(graph)
+        tight = gtsam.noiseModel.Isotropic.Sigma(6 if space else 3, 1e-4)
+        if space:
+            held.addPriorPose3(first, start.atPose3(first), tight)
+        else:
+            held.addPriorPose2(first, start.atPose2(first), tight)
+        theirs, peer = timed(gtsam.LevenbergMarquardtOptimizer(held, start).optimize)
+        planted.synchronize(poses)
+        result, seconds = timed(partial(planted.synchronize, poses))
+        with tempfile.TemporaryDirectory() as folder:
+            result.write_g2o(f"{folder}/poses.g2o")
+            ours = gtsam.readG2o(f"{folder}/poses.g2o", space)[1]
+        print(
+            f"{Path(file).name}: cost {graph.error(ours):.8g} in {seconds:.3f} s, with "
+            f"{len(result.wrong)} edges dropped; GTSAM {graph.error(theirs):.8g} in {peer:.3f} s"
+        )
+        if (truth := Path(file.replace(".g2o", "_gt.g2o"))).exists():
+            true = planted.read_poses(truth).guesses[:, :2] @ [1, 1j]
+            for name, values in ("ours", ours), ("GTSAM's", theirs):
+                found = gtsam.utilities.extractPose2(values)[:, :2] @ [1, 1j]
+                found, true = found - found.mean(), true - true.mean()
+                errors = found * np.exp(1j * np.angle(np.vdot(found, true))) - true
+                print(f"  position error, {name}: {np.sqrt(np.mean(abs(errors) ** 2)):.3f}")
 
 
 def scale():
@@ -98,4 +135,4 @@ def commands():
 
 
 if __name__ == "__main__":
-    {"peer": peer, "scale": scale, "shell": commands}[sys.argv[1]](*sys.argv[2:])
+    {"peer": peer, "full": full, "scale": scale, "shell": commands}[sys.argv[1]](*sys.argv[2:])

@@ -129,3 +129,36 @@ def test_ids_that_may_be_one_node_are_pointed_out(tmp_path):
     assert "'Ann' and 'ann'" in read(tmp_path, "a.csv", "from,to\nAnn,Bo\nBo,ann\n").notes[0]
     assert "'007' and '7'" in read(tmp_path, "a.csv", "from,to\n007,Bo\nBo,7\n").notes[0]
     assert not read(tmp_path, "a.csv", "from,to\nAnn,Bo\nBo,Cy\n").notes
+
+
+def named_edges(path):
+    graph = read_graph(path)
+    ends = graph.nodes[graph.sources], graph.nodes[graph.targets]
+    return list(zip(*ends, graph.weights, strict=True))
+
+
+def test_the_matrix_of_a_two_mode_pajek_file_joins_its_sides(tmp_path):
+    (tmp_path / "g.net").write_text(
+        '*vertices 4 2\n1 "A"\n2 "B"\n3 "x"\n4 "y"\n*matrix\n1 0\n1 2\n'
+    )
+    assert named_edges(tmp_path / "g.net") == [("A", "x", 1), ("B", "x", 1), ("B", "y", 2)]
+
+
+def test_gml_as_igraph_writes_it(tmp_path):
+    nodes = "".join(f'node [ id {k} name "p {k}e5" ] ' for k in range(3))
+    edges = "edge [ source 0 target 1 weight 1e-07 ] edge [ source 1 target 2 weight 3E+2 ]"
+    (tmp_path / "g.gml").write_text(f"graph [ {nodes} {edges} ]")
+    assert named_edges(tmp_path / "g.gml") == [("p 0e5", "p 1e5", 1e-7), ("p 1e5", "p 2e5", 300)]
+
+
+@pytest.mark.parametrize("key", ["weight", "Weight"])
+def test_graphml_has_its_default_weight_and_igraphs_names(tmp_path, key):
+    nodes = "".join(f'<node id="n{k}"><data key="n">p{k}</data></node>' for k in range(3))
+    (tmp_path / "g.graphml").write_text(
+        '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">'
+        f'<key id="w" for="edge" attr.name="{key}" attr.type="double"><default>4</default></key>'
+        '<key id="n" for="node" attr.name="name" attr.type="string"/>'
+        f'<graph edgedefault="undirected">{nodes}<edge source="n0" target="n1"/>'
+        '<edge source="n1" target="n2"><data key="w">2</data></edge></graph></graphml>'
+    )
+    assert named_edges(tmp_path / "g.graphml") == [("p0", "p1", 4), ("p1", "p2", 2)]

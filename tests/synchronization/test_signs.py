@@ -1,5 +1,6 @@
 """Signs from matrices and from lists of pairs."""
 
+import contextlib
 import itertools
 
 import networkx
@@ -187,3 +188,46 @@ def test_an_archive_of_dense_arrays_is_refused_with_the_remedy(tmp_path):
     np.savez(tmp_path / "dense.npz", matrix=np.eye(3))
     with pytest.raises(PlantedError, match=r"dense\.npz: holds no SciPy sparse.*numpy\.save"):
         synchronize(tmp_path / "dense.npz")
+
+
+def ratings(random, nodes, degree, within, between, share=0.5):
+    """Signs that are + with one chance within a camp and another between, and the camps."""
+    truth = np.where(random.random(nodes) < share, 1, -1)
+    chances = np.where(truth[:, None] == truth, within, between)
+    signs = np.where(random.random(chances.shape) < chances, 1, -1)
+    signs = np.triu(signs * (random.random(chances.shape) < degree / nodes), 1)
+    return signs + signs.T, truth
+
+
+@pytest.mark.parametrize(("nodes", "degree"), [(50, 8), (30, 30), (150, 150)])
+def test_a_prevailing_sign_is_no_camp(nodes, degree):
+    random = np.random.default_rng(0)
+    results = [synchronize(ratings(random, nodes, degree, 0.85, 0.85)[0]) for _ in range(20)]
+    assert sum(result.summary["found"] for result in results) <= 4
+    assert not synchronize(ratings(random, nodes, degree, 1, 1)[0]).summary["found"]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        (1500, 14, 0.95, 0.5),
+        (1500, 8, 0.9, 0.1, 0.85),
+        (200, 200, 0.9, 0.7),
+        (200, 200, 0.62, 0.38, 0.8),
+    ],
+)
+def test_camps_show_through_a_prevailing_sign(model):
+    matrix, truth = ratings(np.random.default_rng(0), *model)
+    result = synchronize(matrix)
+    assert result.summary["found"]
+    assert accuracy(result, truth) > 0.9
+    assert result.table["confidence"].mean() == pytest.approx(accuracy(result, truth), abs=0.03)
+
+
+def test_a_small_correlation_matrix_of_noise_without_its_diagonal_holds_nothing():
+    random, found = np.random.default_rng(0), 0
+    for _ in range(30):
+        with contextlib.suppress(PlantedError):
+            matrix = np.corrcoef(random.normal(size=(16, 10))) - np.eye(16)
+            found += synchronize(matrix).summary["found"]
+    assert found <= 4

@@ -77,3 +77,12 @@ def test_limit(command):
     assert "0.692" in command("limit", "synchronize", "--snr", 1.5)[1]
     out = command("limit", "synchronize", "--within", 15, "--between", 3, "--json")[1]
     assert json.loads(out)["snr"] == pytest.approx(2)
+
+
+def test_the_saved_g2o_has_whole_ids_in_the_order_of_the_table(command, tmp_path):
+    rows = "kf_a,kf_b,2.09,1,0\nkf_b,kf_c,2.1,1,0\nkf_c,kf_a,2.09,1,0\n"
+    (tmp_path / "in.csv").write_text("source,target,angle,x,y\n" + rows)
+    assert command("synchronize", tmp_path / "in.csv", "-o", tmp_path / "out")[0] == 0
+    written, result = planted.read_poses(tmp_path / "out/poses.g2o"), planted.load(tmp_path / "out")
+    assert written.nodes.tolist() == [0, 1, 2]
+    np.testing.assert_allclose(written.guesses, result.table[["x", "y", "angle"]], atol=1e-9)

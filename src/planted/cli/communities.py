@@ -29,6 +29,8 @@ def communities(
     features: Path | None = None,
     labels: Path | None = None,
     header: bool | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
     **options: Any,
 ) -> None:
     """Find the groups in a network, or say that it has none.
@@ -36,20 +38,24 @@ def communities(
     Parameters
     ----------
     graph
-        An edge list or CSV, GML, GraphML, GEXF, Pajek (.net), or a matrix (.mtx, .npy, .npz).
+        An edge list or CSV, GML, GraphML, GEXF, Pajek (.net), a matrix (.mtx, .npy, .npz), or an
+        AnnData (.h5ad) with a neighbour graph.
     features
         A table keyed by node, or a matrix whose row i is node i.
     labels
         A table of the nodes whose group is known: node, label.
     header
         Whether the edge list's first row names its columns. By default this is worked out.
+    sheet
+        The sheet of a workbook that holds the edges. By default, the first with a table.
+    decimal
+        The decimal mark of the weights: "." or ",". By default this is worked out.
     """
 
     def work() -> Result:
         with naming(graph, features, labels):
-            return networks.communities(
-                read_graph(graph, header=header), features=features, labels=labels, **options
-            )
+            read = read_graph(graph, header=header, sheet=sheet, decimal=decimal)
+            return networks.communities(read, features=features, labels=labels, **options)
 
     run(work, output, overwrite, graph, features, labels)
 

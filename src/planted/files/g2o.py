@@ -138,14 +138,14 @@ def _unused(records: dict[str, Records]) -> tuple[str, ...]:
 def write_g2o(path: str | PathLike[str], graph: PoseGraph) -> None:
     """Write a graph that has translations and information, with its `guesses` as the vertices.
 
-    If any id would not be one word, all are replaced by their positions, from 0.
+    Other programs take only whole numbers as ids. If any id is not one, all are replaced by their
+    positions, from 0.
     """
     if graph.translations is None or graph.information is None:
         raise PlantedError("A g2o file needs translations and information. Save a table instead.")
-    ids = graph.nodes.astype("str")
-    if ids.str.contains(r"^$|[\s#]").any():
-        ids = pd.RangeIndex(len(ids)).astype("str")
-    names = ids.to_numpy(object)
+    ids = whole_if_exact(graph.nodes)
+    whole = ids.dtype.kind in "iu" and ids.min() >= 0
+    names = np.array([str(node) for node in (ids if whole else range(len(ids)))], object)
     with Path(path).open("w", encoding="utf-8", newline="\n") as file:
         if graph.guesses is not None:
             known = ~np.isnan(graph.guesses[:, 0])

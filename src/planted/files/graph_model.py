@@ -51,11 +51,13 @@ class Graph:
 
 
 def as_graph(graph: Any) -> Graph:
-    """Convert a matrix, a table or array of edges, or a networkx or igraph graph."""
+    """Convert a matrix, a table or array of edges, a networkx or igraph graph, or an AnnData."""
     if isinstance(graph, Graph):
         return graph
     if sparse.issparse(graph):
         return _from_matrix(graph)
+    if hasattr(graph, "obsp"):
+        return _from_anndata(graph)
     if hasattr(graph, "get_edgelist"):
         return _from_igraph(graph)
     if hasattr(graph, "is_multigraph"):
@@ -130,6 +132,17 @@ def _from_networkx(graph: Any) -> Graph:
     ends = (np.array([position[edge[side]] for edge in edges], np.int32) for side in (0, 1))
     weights = _weights([edge[2] for edge in edges])
     return Graph(id_index(position), next(ends), next(ends), weights, graph.is_directed())
+
+
+def _from_anndata(cells: Any) -> Graph:
+    """The neighbour graph that ``scanpy.pp.neighbors`` left, with the cells' names."""
+    key = cells.uns.get("neighbors", {}).get("connectivities_key", "connectivities")
+    if key not in cells.obsp:
+        others = f", or give one of obsp's {list(cells.obsp)}" * bool(len(cells.obsp))
+        raise PlantedError(f"There is no neighbour graph. Run scanpy.pp.neighbors first{others}.")
+    if not cells.obs_names.is_unique:
+        raise PlantedError("Two cells have the same name. Run obs_names_make_unique first.")
+    return replace(_from_matrix(cells.obsp[key]), nodes=pd.Index(cells.obs_names).rename(None))
 
 
 def _from_igraph(graph: Any) -> Graph:

@@ -22,6 +22,7 @@ _EDGE_SECTIONS = ("*edges", "*arcs", "*edgeslist", "*arcslist", "*matrix")
 def parse_pajek(text: str) -> Graph:
     """The first network in a Pajek file."""
     count, section, row, directed, listed = None, "", 0, False, False
+    first_side = 0
     labels: dict[int, str] = {}
     edges: list[Edge] = []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
@@ -36,15 +37,16 @@ def parse_pajek(text: str) -> Graph:
                 listed |= section in _EDGE_SECTIONS
                 if section == "*vertices":
                     count = _checked(int(words[1]), 0, most_rows(len(text)))
+                    first_side = _checked(int(words[2]), 0, count) if words[2:] else 0
             elif section == "*vertices" and count is not None:
                 if match := _VERTEX.match(line):
                     labels[_checked(int(match[1]), 1, count)] = match[2] or match[3] or match[1]
             elif section in _EDGE_SECTIONS and count is not None:
                 row += 1
-                directed |= section.startswith("*arcs")
+                directed |= section.startswith(("*arcs", "*matrix"))
                 edges += [
                     (_checked(source, 1, count), _checked(target, 1, count), weight)
-                    for source, target, weight in _edges(section, words, row)
+                    for source, target, weight in _edges(section, words, row, first_side)
                 ]
         except (ValueError, IndexError) as error:
             raise PlantedError(
@@ -68,9 +70,10 @@ def _checked(value: int, least: int, most: int) -> int:
     return value
 
 
-def _edges(section: str, words: list[str], row: int) -> list[Edge]:
-    if section == "*matrix":
-        return [(row, column, float(word)) for column, word in enumerate(words, 1) if float(word)]
+def _edges(section: str, words: list[str], row: int, first_side: int) -> list[Edge]:
+    if section == "*matrix":  # In a two-mode network, the columns are the second side's nodes.
+        cells = enumerate(map(float, words), first_side + 1)
+        return [(row, column, weight) for column, weight in cells if weight]
     if section.endswith("list"):
         return [(int(words[0]), int(word), 1.0) for word in words[1:]]
     if len(words) < 2:

@@ -40,6 +40,8 @@ class PoseGraph:
         The positions in `nodes` of those that the file holds still.
     notes : tuple of str
         What the reader left out.
+    stated : bool
+        Whether `information` was given. A table's has only its weights, in no known unit.
     """
 
     nodes: pd.Index
@@ -53,6 +55,7 @@ class PoseGraph:
     guesses: np.ndarray | None = None
     fixed: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
+    stated: bool = True
 
     @property
     def dimensions(self) -> int:
@@ -82,25 +85,31 @@ def as_rows(matrices: np.ndarray) -> np.ndarray:
     return np.arctan2(matrices[:, 1, :1], matrices[:, 0, :1])
 
 
+def information_matrices(information: np.ndarray) -> np.ndarray:
+    """The symmetric matrices whose upper triangles are the rows of `information`."""
+    size = 3 if information.shape[1] == 6 else 6
+    place = np.zeros((size, size), int)
+    place[np.triu_indices(size)] = range(information.shape[1])
+    return np.ascontiguousarray(information[:, np.maximum(place, place.T)], float)
+
+
 def information_weights(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One weight for each edge's translation and one for its rotation, as SE-Sync takes them.
 
     Each is the inverse of the mean variance of its block, halved for a rotation in space. It is
     zero where the block is singular, and negative where the block is no inverse covariance.
     """
-    size, split, share = (3, 2, 1.0) if information.shape[1] == 6 else (6, 3, 0.5)
-    place = np.zeros((size, size), int)
-    place[np.triu_indices(size)] = range(information.shape[1])
-    place = np.maximum(place, place.T)
+    split, share = (2, 1.0) if information.shape[1] == 6 else (3, 0.5)
+    full = information_matrices(information)
 
     def precision(block: np.ndarray) -> np.ndarray:
-        values = np.linalg.eigvalsh(information[:, block])
+        values = np.linalg.eigvalsh(block)
         with np.errstate(divide="ignore", over="ignore"):
             harmonic = 1 / np.mean(1 / np.abs(values), axis=1)
         # Printing six digits can push the least eigenvalue a little below zero.
         return np.where(values[:, 0] < -1e-4 * values[:, -1], -1.0, harmonic)
 
-    return precision(place[:split, :split]), share * precision(place[split:, split:])
+    return precision(full[:, :split, :split]), share * precision(full[:, split:, split:])
 
 
 def refuse(bad: np.ndarray, lines: np.ndarray | pd.Index, problem: str, unit: str = "line") -> None:

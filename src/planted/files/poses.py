@@ -101,6 +101,7 @@ def poses_from_table(table: pd.DataFrame) -> PoseGraph | None:
         table.index.to_numpy() if table.index.dtype.kind == "i" else np.arange(len(table)),
         translations=numbers_of(table, moves) if moves else None,
         information=information,
+        stated=False,
         notes=pairs.notes,
     )
 

@@ -1,8 +1,9 @@
 """Is there anything beyond the degrees? A p-value that is valid at every size.
 
 The graph is compared with rewired copies of itself (see `rewiring`), while the features stay on
-their nodes, and the links of a two-sided graph stay across its sides. Up to three tests share the 5%, so their smallest p-value, each divided by its share,
-is a p-value too:
+their nodes, and the links of a two-sided graph stay across its sides. Where nodes differ in
+how much they send, each keeps its links in and out. Up to three tests share the 5%, so their
+smallest p-value, each divided by its share, is a p-value too:
 
 * Held-out edges. Vectors are fitted without a few edges; do those edges join nodes that the
   vectors call alike, more than they do when rewired? This costs little at any size.

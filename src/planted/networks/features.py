@@ -123,17 +123,24 @@ def _by_group(groups: np.ndarray) -> sparse.csr_array:
 
 
 def _vocabularies(words: sparse.csr_array, groups: np.ndarray) -> float:
-    """The evidence that each group draws words at its own rates, Dirichlet about those of all."""
+    """The evidence that some words are used at other rates in each group.
+
+    A telling word's rate in a group is its overall rate times a Gamma variable of mean 1. The share
+    of words that are telling, and that variable's shape, take the best of a few values.
+    """
     counts, totals = (_by_group(groups) @ words).tocoo(), words.sum(axis=0, dtype=float)
-    shares, lengths = totals[counts.col] / totals.sum(), counts.sum(axis=1)
-
-    def evidence(strength: float) -> float:
-        drawn = special.gammaln(counts.data + strength * shares) - special.gammaln(
-            strength * shares
-        )
-        return drawn.sum() - np.sum(special.gammaln(strength + lengths) - special.gammaln(strength))
-
-    return max(map(evidence, 4.0 ** np.arange(1, 11))) - counts.data @ np.log(shares)
+    shares = counts.sum(axis=1) / totals.sum()
+    distinct, kinds = np.unique(totals, return_inverse=True)
+    expected, means = np.outer(shares, distinct), shares[counts.row] * totals[counts.col]
+    best = 0.0
+    for shape in 0.25, 1.0, 4.0:
+        seen = special.gammaln(counts.data + shape) - special.gammaln(shape)
+        seen -= counts.data * np.log(shape + means)
+        logs = np.sum(expected - shape * np.log1p(expected / shape), axis=0)[kinds]
+        logs += np.bincount(counts.col, seen, len(totals))
+        for telling in 0.03, 0.1, 0.3, 0.7:
+            best = max(best, np.logaddexp(logs + math.log(telling), math.log1p(-telling)).sum())
+    return best
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

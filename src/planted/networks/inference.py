@@ -9,13 +9,14 @@ import pandas as pd
 from planted.core.errors import PlantedError, check_count
 from planted.core.randomness import Seed, generator
 from planted.files.graph import Graph, as_graph, read_graph
+from planted.networks.answer import Answer
 from planted.networks.attach import attach_features, attach_labels
 from planted.networks.blocks import Problem
 from planted.networks.detection import LEVEL
 from planted.networks.features import prepare
 from planted.networks.pieces import kept_apart
 from planted.networks.result import Communities
-from planted.networks.search import Answer, Search
+from planted.networks.search import Search
 from planted.networks.simplify import Network, simplify
 
 MOST_GROUPS = 2000
@@ -109,12 +110,12 @@ def communities(
         corrected=degree_correction is not False,
         sides=network.sides if labels is None else None,
     )
-    answer = Search(network, problem, groups, most, random).run(degree_correction is None)
+    room = max(min(MOST_GROUPS, _MOST_PROBABILITIES // links.nodes), most)
+    answer = Search(network, problem, groups, most, room, random).run(degree_correction is None)
     if groups is None and answer.p_value <= LEVEL:
         used = "features" in answer.summary["used"]
         words = problem.features.words if used and problem.features else None
         if not used or words is not None:
-            room = min(MOST_GROUPS, _MOST_PROBABILITIES // links.nodes)
             answer.beliefs = kept_apart(links, answer.beliefs, words, room)
     return _result(graph.noting(*answer.notes), network, rank, answer, names, settings)
 

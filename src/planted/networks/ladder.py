@@ -4,8 +4,8 @@ A level *holds* if it shortens the description, more than any coarser level that
 back when a quarter of the links are dropped.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -42,26 +42,36 @@ class Level:
 
 
 class Ladder:
-    """The levels that have been proposed for one network."""
+    """The levels that have been proposed for one network. None has more groups than `room`."""
 
-    def __init__(self, description: Description, random: np.random.Generator) -> None:
-        self.description, self.random = description, random
+    def __init__(self, description: Description, room: int, random: np.random.Generator) -> None:
+        self.description, self.room, self.random = description, room, random
         self.levels: list[Level] = []
+        self.peak = 0.0
+        """The greatest gain of any level, kept or not."""
         self.small = description.links.edges <= _SMALL
 
     def propose(self, graph: moves.Scored, resolution: float, start: Array | None = None) -> Level:
         """Add one level."""
         groups = self._search(graph, resolution, start)
-        groups = without_crumbs(self.description.plain, groups)
+        groups = without_crumbs(self.description.plain, groups, self.room)
         self.levels.append(Level(groups, self.description.gain(groups), graph, resolution))
+        self.peak = max(self.peak, self.levels[-1].gain)
         return self.levels[-1]
+
+    def describe(self, **data: Any) -> None:
+        """Change which data count toward every level's gain."""
+        self.description = replace(self.description, **data)
+        for level in self.levels:
+            level.gain = self.description.gain(level.groups)
 
     def climb(self, graph: moves.Scored, *, groups: int = 0, finest: float = np.inf) -> None:
         """Go up until the gain falls and there are enough `groups`; go down until all merge."""
         step = 2**0.5 if self.small else 2.0
         first = best = level = self.propose(graph, 1.0)
         while level.resolution * step <= min(finest, self.description.links.nodes / _SMALLEST):
-            if level.resolution > 2.5 * best.resolution and level.count >= groups:
+            past = level.resolution > 2.5 * best.resolution and level.count >= groups
+            if past or level.count == self.room:
                 break
             level = self.propose(graph, level.resolution * step)
             best = max(best, level, key=lambda level: level.gain)
@@ -70,11 +80,26 @@ class Ladder:
             before, level = level, self.propose(graph, level.resolution / step, level.groups)
             idle = idle + 1 if level.count >= before.count else 0
 
-    def follow_weights(self, level: Level) -> None:
-        """Refit with each link's log odds of being inside a group, while the gain rises."""
+    def climb_weights(self, given: Array, *, groups: int = 0) -> None:
+        """Climb again on the roots of the weights, which keeps a few heavy links from ruling.
+
+        These levels replace those without weights, unless they explain under half as much.
+        """
+        bare, self.levels = self.levels, []
+        self.climb(self.description.scored(np.sqrt(given)), groups=groups)
+        most = max(level.gain for level in self.levels)
+        self.levels += [level for level in bare if level.gain > 2 * most]
+        self._follow_excess()
+
+    def _follow_excess(self) -> None:
+        """From the excess alone, refit with each link's log odds of being inside a group."""
         description, weights = self.description, self.description.marks.weights
         assert weights is not None
-        edges = description.links.edges
+        edges, excess = (
+            description.links.edges,
+            description.links.spread(weights.excess.astype("f")),
+        )
+        level = self.propose(description.plain._replace(scores=excess), 0.0)
         for _ in range(4):
             inside = description.inside(level.groups)
             found, expected = (part.sum() for part in description.within(level.groups, inside))
@@ -85,6 +110,10 @@ class Ladder:
             if level.gain <= before.gain:
                 break
 
+    def top(self) -> Level | None:
+        """The level of greatest gain, stable or not."""
+        return max(self.levels, key=lambda level: level.gain, default=None)
+
     def best(self) -> Level | None:
         """The level whose gain is greatest once it is discounted for instability."""
         best, most = None, 0.0
@@ -93,20 +122,27 @@ class Ladder:
                 best, most = level, merit
         return best
 
-    def holding(self) -> list[Level]:
-        """The levels that hold, coarse to fine."""
+    def others(self, groups: Array) -> list[Array]:
+        """The levels that hold, less any near copy of `groups` or of a more stable level."""
         held: list[Level] = []
         for level in sorted(self.levels, key=lambda level: (level.count, -level.gain)):
             if level.gain > (held[-1].gain if held else 0) and self.stability(level) >= _STABLE:
                 held.append(level)
-        return held
+        kept = [(groups, self.description.inside(groups))]
+        for level in sorted(held, key=lambda level: -self.stability(level)):
+            own = self.description.inside(level.groups)
+            if all(level.count != one.max() + 1 and _kappa(own, mask) < 0.95 for one, mask in kept):
+                kept.append((level.groups, own))
+        return [partition for partition, _ in kept[1:]]
 
     def with_groups(self, groups: int) -> Level | None:
         """The best partition into exactly so many groups, by joining those of finer levels."""
         finer = [level for level in self.levels if level.count >= groups]
         joined = []
         for level in sorted(finer, key=lambda level: (level.count, -level.gain))[:4]:
-            fewer = _joined(level.graph, level.groups, groups)
+            fewer = _joined(
+                level.graph, without_crumbs(level.graph, level.groups, groups + 200), groups
+            )
             settled = moves.settle(level.graph, level.resolution, fewer)
             for each in fewer, settled:
                 if np.count_nonzero(np.bincount(each)) == groups:
@@ -127,7 +163,8 @@ class Ladder:
 
     def probabilities(self, level: Level) -> Array:
         """(nodes, groups): the level's groups among each node's companions in the refits."""
-        nodes, tables, rows = len(level.groups), [], []
+        tables: list[Array] = []
+        nodes, rows = len(level.groups), []
         sizes = np.bincount(level.groups) / nodes
         for number in range(self._refit_count()):
             again = self._refit(level, number)
@@ -159,25 +196,17 @@ class Ladder:
         return moves.renumbered(moves.settle(graph, resolution, groups))
 
 
-def without_crumbs(graph: moves.Scored, groups: Array) -> Array:
-    """Nodes of tiny groups join the group they link to most or, failing that, the largest."""
+def without_crumbs(graph: moves.Scored, groups: Array, room: int | None = None) -> Array:
+    """Nodes of tiny groups, or of those beyond `room`, join their neighbours or the largest."""
     sizes = np.bincount(groups)
-    loose = sizes[groups] < min(_SMALLEST, sizes.max())
+    small = sizes < min(_SMALLEST, sizes.max())
+    small[np.argsort(-sizes, kind="stable")[room or len(sizes) :]] = True
+    loose = small[groups]
     if loose.any():
         groups = np.where(loose, -1, groups).astype(np.int32)
         moves.adopt(graph.starts, graph.neighbours, groups, np.flatnonzero(loose))
         groups[groups < 0] = sizes.argmax()
     return moves.renumbered(groups)
-
-
-def distinct(partitions: Iterable[Array], description: Description) -> list[Array]:
-    """Those of the partitions that are no near copy of an earlier one."""
-    kept: list[tuple[Array, Array]] = []
-    for groups in partitions:
-        inside = description.inside(groups)
-        if all(groups.max() != other.max() and _kappa(inside, own) < 0.95 for other, own in kept):
-            kept.append((groups, inside))
-    return [groups for groups, _ in kept]
 
 
 def _kappa(one: Array, other: Array) -> float:

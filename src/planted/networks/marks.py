@@ -46,7 +46,7 @@ class Marks:
         return kinds if self.kept is None else kinds[:, self.kept]
 
     def pairs(self, links: Links, beliefs: Array) -> Array:
-        """(kinds, groups, groups): the slots between each pair of groups, at independent beliefs."""
+        """(kinds, groups, groups): the slots between each pair of groups, by the beliefs alone."""
         rows, columns, kinds = (
             np.append(*links.ends()),
             np.append(*links.ends()[::-1]),

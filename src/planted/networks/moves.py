@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planted.core.jit import kernel
+from planted.propagation.kernels import Index
 from planted.propagation.memory import inlined
 
 Array = np.ndarray
@@ -61,7 +62,8 @@ def merged(graph: Scored, groups: Array) -> Scored:
 
 def thinned(graph: Scored, kept: float, seed: int) -> Scored:
     """The graph with a random share `kept` of its links."""
-    return Scored(*_thin(*graph[:3], kept, seed), graph.masses)
+    starts, neighbours, scores = _thin(*graph[:3], kept, seed)
+    return Scored(starts, neighbours, scores, graph.masses)
 
 
 def renumbered(groups: Array) -> Array:
@@ -134,11 +136,11 @@ def _refine(
         parts[node] = _join(node, node, masses, resolution, totals, pulls, met, count)
         alone[parts[node]] = False
     count = 0
-    for node in range(nodes):
-        met[node] = count
-        count += not alone[node]
-    for node in range(nodes):
-        parts[node] = met[parts[node]]
+    for part in range(nodes):
+        met[part] = count
+        count += not alone[part]
+    for member in range(nodes):
+        parts[member] = met[parts[member]]
     return parts
 
 
@@ -153,7 +155,7 @@ def _meet(group: int, score: float, pulls: Array, met: Array, count: int) -> int
 
 @inlined
 def _join(
-    node: int,
+    node: Index,
     own: int,
     masses: Array,
     resolution: float,
@@ -192,7 +194,7 @@ def _thin(
             key = np.uint64((min(node, ends[filled]) << 32 | max(node, ends[filled])) ^ seed)
             for _ in range(2):
                 key = (key ^ key >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
-            filled += key >> np.uint64(48) < kept * 2**16
+            filled += int(key >> np.uint64(48) < kept * 2**16)
         rows[node + 1] = filled
     return rows, ends[:filled], values[:filled]
 

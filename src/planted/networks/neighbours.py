@@ -9,20 +9,23 @@ from scipy import sparse
 
 from planted.networks import triangles
 from planted.networks.description import Description
-from planted.networks.ladder import Ladder, without_crumbs
+from planted.networks.detection import LEVEL
+from planted.networks.ladder import Ladder, Level, without_crumbs
 from planted.networks.moves import renumbered, settle
 from planted.networks.simplify import Network
-from planted.networks.valleys import join_tiles
+from planted.networks.valleys import LEAST_P, join_tiles
 from planted.propagation import Links
 
 Array = np.ndarray
 
 FINEST = 4.0
 """The highest resolution at which finer levels are sought within the clouds."""
-_TILE_LINKS = 8000
+_TILE_LINKS = 25_000
 """The resolution of the tiles is the number of links over this: tiles of a few hundred nodes."""
+_FAINT = 0.1
+"""A link lighter than this share of the upper quartile joins no neighbours."""
 _SCRAP = 0.01
-"""Pieces with less than this share of the nodes, and no more than a node's reach, are no clouds."""
+"""A sparse piece with less than this share of the nodes is no cloud."""
 
 
 def nearness_needed(network: Network) -> float | None:
@@ -47,26 +50,32 @@ def nearness_needed(network: Network) -> float | None:
     return None
 
 
-def tiles(ladder: Ladder, needed: float) -> Array | None:
-    """Small groups that cover the graph, if it is a neighbour graph."""
-    links = ladder.description.links
-    resolution = links.edges / _TILE_LINKS
-    resolutions = [resolution] if resolution > 2 else [0.5, 1.0, 2.0]
-    levels = [ladder.propose(ladder.description.plain, each) for each in resolutions]
-    ladder.levels.clear()
-    if triangles.straddling(links, levels[-1].groups) < needed:
+def clouds(
+    network: Network, ladder: Ladder, needed: float, tiles: Level | None
+) -> tuple[Array, float] | None:
+    """The natural groups, and the p-value against one smooth cloud; None for another kind of graph.
+
+    `tiles` may give small groups, for clouds so small and apart that the usual tiles cut none.
+    """
+    links, weights, description = network.links, network.weights, ladder.description
+    if weights is not None and (faint := weights < _FAINT * np.quantile(weights, 0.75)).any():
+        description = Description(links.subgraph(~faint))
+    if tiles is None:
+        rungs, resolution = (
+            Ladder(description, ladder.room, ladder.random),
+            links.edges / _TILE_LINKS,
+        )
+        for each in [0.5, 1.0, 2.0] if resolution < 1 else [max(resolution, 2.0)]:
+            probe = rungs.propose(description.plain, each)
+        tiles = max(rungs.levels, key=lambda level: (level.count > 1, level.gain))
+    else:
+        probe = tiles
+    if triangles.straddling(links, probe.groups) < needed:
         return None
-    return max(levels, key=lambda level: (level.count > 1, level.gain)).groups
+    return _natural(description, tiles.groups)
 
 
-def finest(ladder: Ladder, needed: float) -> Array | None:
-    """The same from a whole ladder, for clouds so small and apart that `tiles` cut none."""
-    groups = max(ladder.levels, key=lambda level: level.gain).groups
-    return groups if triangles.straddling(ladder.description.links, groups) >= needed else None
-
-
-def clouds(description: Description, tiles: Array) -> tuple[Array, float]:
-    """The natural groups, and the p-value against one smooth cloud."""
+def _natural(description: Description, tiles: Array) -> tuple[Array, float]:
     links = description.links
     # A shortcut closes no triangle, so it says nothing about which tiles are side by side.
     cut = np.flatnonzero(~description.inside(tiles))
@@ -81,10 +90,11 @@ def clouds(description: Description, tiles: Array) -> tuple[Array, float]:
     scraps = loose & (sizes < _SCRAP * links.nodes)
     groups = renumbered(np.where(scraps[groups], sizes.argmax(), groups))
     if not groups.any():
-        return groups, max(p_value, 0.051)
+        return groups, p_value if p_value > LEVEL else 1.0
     settled = without_crumbs(description.plain, settle(description.plain, 0.0, groups))
-    apart = description.inside(groups).all() or p_value > 0.05
-    return settled if settled.max() == groups.max() else groups, 1e-200 if apart else p_value
+    if p_value > LEVEL:  # No link joins the clouds: that is the deepest valley of all.
+        p_value = LEAST_P
+    return settled if settled.max() == groups.max() else groups, p_value
 
 
 def votes(links: Links, groups: Array) -> Array:

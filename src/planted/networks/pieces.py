@@ -9,7 +9,7 @@ from planted.propagation import Links
 Array = np.ndarray
 
 _CYCLES = 3
-"""A piece is well knit with this many independent cycles, as four nodes that are all linked have."""
+"""A piece is well knit with this many independent cycles, as a clique of four nodes has."""
 
 
 def kept_apart(links: Links, beliefs: Array, words: sparse.csr_array | None, most: int) -> Array:

@@ -25,9 +25,14 @@ class Communities(Result):
     ----------
     table : DataFrame
         ``node``, its most likely ``group``, the ``confidence`` that this is right, and ``degree``.
+        A two-sided graph adds each node's ``side``.
+    levels : DataFrame
+        ``node``, and its group at each level that holds: ``level_0``, ``level_1``, ... from coarse
+        to fine. One of them is the table's.
     summary : dict
-        ``found``, ``p_value`` and ``groups``; how the model was fitted; and ``notes`` on anything
-        in the input that was changed or left out.
+        ``found``, ``p_value`` and ``groups``; the ``null`` that was tested; which data were
+        ``used``; the number of groups at each of the ``levels``; how the model was fitted; and
+        ``notes`` on anything in the input that was changed or left out.
     probabilities : (nodes, groups) array
         Rows follow the table, and columns follow `names`.
     names : list
@@ -58,10 +63,18 @@ class Communities(Result):
         nodes, links = summary["nodes"], summary["edges"]
         size = f"{nodes:,} node{'s' * (nodes != 1)} and {links:,} link{'s' * (links != 1)}"
         p_value = f"p = {summary['p_value']:.2g}"
-        if summary["found"]:
-            lines = [f"Found structure beyond the degrees in {size} ({p_value})."]
+        null = summary.get("null", "degrees")
+        if null == "one smooth cloud" and summary["found"]:
+            lines = [f"Found separate clouds in a neighbour graph of {size} ({p_value})."]
+        elif null == "one smooth cloud":
+            lines = [
+                f"No natural groups: {size} are a neighbour graph of one smooth cloud ({p_value}). "
+                "To cut it anyway, set groups."
+            ]
+        elif summary["found"]:
+            lines = [f"Found structure beyond the {null} in {size} ({p_value})."]
         else:
-            lines = [f"Nothing found: {size} show no structure beyond their degrees ({p_value})."]
+            lines = [f"Nothing found: {size} show no structure beyond their {null} ({p_value})."]
         if groups > 1:
             sizes = self.table["group"].value_counts()
             listed = ", ".join(f"{count:,}" for count in sizes[:6]) + ", ..." * (len(sizes) > 6)
@@ -69,6 +82,11 @@ class Communities(Result):
                 f"{groups} groups{'' if summary['found'] else ', as asked'}, of {listed} nodes. "
                 f"The mean confidence is {summary['mean_confidence']:.2f}."
             )
+            if len(used := summary.get("used", [])) > 1:
+                lines.append(f"They rest on the {', '.join(used[:-1])} and {used[-1]}.")
+            if len(counts := summary.get("levels", [])) > 1:
+                listed = ", ".join(map(str, counts[:-1]))
+                lines.append(f"Levels of {listed} and {counts[-1]} groups hold: see levels.")
             if len(sizes) < groups:
                 lines.append(f"No node is most likely in {groups - len(sizes)} of the groups.")
             if not summary["converged"] and summary["found"]:
@@ -96,6 +114,9 @@ class Communities(Result):
             sections.append(Section("The network", text, partial(plot.network, self), (9, 6)))
         if len(self.names) > 1:
             sections += [Section("The groups", table=self.group_table()), self._doubts()]
+        if self.levels.shape[1] > 2:
+            text = "Each node's group at every level that holds. All are listed in levels.csv."
+            sections.append(Section("Levels", text, table=self.levels))
         return sections
 
     def group_table(self) -> pd.DataFrame:
@@ -126,6 +147,7 @@ class Communities(Result):
             "posterior": "the posterior of the block model",
             "resampling": "the agreement of refits on parts of the edges, since the graph is more "
             "intricate than a block model",
+            "neighbours": "the vote of each node's neighbours",
         }[self.summary["confidence_from"]]
         text = f"Confidence is {source}. It is under {_DOUBTFUL} for {len(doubtful):,} of the nodes"
         if unlinked := len(doubtful) - len(linked):

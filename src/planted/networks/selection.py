@@ -140,44 +140,6 @@ def choose_groups(
     return fit(problem, start / start.sum(axis=1, keepdims=True), best.form, 100)
 
 
-def from_points(
-    problem: Problem,
-    points: np.ndarray,
-    known: np.ndarray | None,
-    groups: int | None,
-    most: int,
-    random: np.random.Generator,
-) -> Fit | None:
-    """The best fit from clusters of `points`, with more groups for as long as that gains.
-
-    If some groups are `known` already, only clusters within each of those are tried. A fit with
-    directions counts only if its groups explain them.
-    """
-    direction = problem.marks.direction if problem.marks else None
-    step = 1 if known is None or (groups or 0) % (known.max() + 1) else known.max() + 1
-
-    def trial(count: int) -> Fit:
-        if known is not None and step > 1:
-            guesses = [starts.nested(points, known, count // step, random)]
-        else:
-            widths = {min(width, points.shape[1]) for width in (2, count - 1, 2 * (count - 1))}
-            guesses = [starts.guess(points[:, :w], count, problem.labels, random) for w in widths]
-        fits = (fit(problem, guess, "within", TRIAL_SWEEPS) for guess in guesses)
-        return max(fits, key=lambda found: found.gain)
-
-    if 2 * step > most and not groups:
-        return None
-    best = trial(groups or 2 * step)
-    for count in range(3 * step, 0 if groups else min(most, FEW_GROUPS) + 1, step):
-        if count > best.groups + max(step, 2):
-            break
-        best = max(best, trial(count), key=lambda found: found.gain)
-    if direction and direction.gain(best.assigned) <= 0 and not direction.acyclic:
-        return None
-    start = best.beliefs if groups or len(best.used) < 2 else best.beliefs[:, best.used]
-    return fit(problem, start / start.sum(axis=1, keepdims=True), best.form, 100)
-
-
 def by_features(
     features: Features, groups: int | None, most: int, random: np.random.Generator
 ) -> tuple[np.ndarray | None, float]:

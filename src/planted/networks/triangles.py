@@ -29,6 +29,11 @@ def clustered(links: Links) -> bool:
     return bool(found > branching(links.degrees) ** 3 / (2 * links.edges) + _PLENTY or found > 1)
 
 
+def like_blocks(links: Links, groups: Array) -> bool:
+    """Whether a block model of these groups has about as many triangles across them."""
+    return straddling(links, groups) < 1.1
+
+
 def straddling(links: Links, groups: Array) -> float:
     """The triangles on links between groups, over those of a block model with a rate a pair."""
     sources, targets = links.ends()

@@ -8,11 +8,12 @@ every boundary that is left lies in a dip deeper than sampling makes in one clou
 """
 
 import heapq
+import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy.linalg import lapack
 
 from planted.core.jit import kernel
 from planted.networks import moves
@@ -22,6 +23,9 @@ from planted.propagation import Links
 
 Array = np.ndarray
 
+LEAST_P = 1e-12
+"""The p-value is set on simulations near 5%, so its far tail means nothing."""
+_TIES = 8
 _STEPS, _REACH = 20, 8
 """Steps of Lanczos, and the links on each side of a boundary within which they order the nodes."""
 _BIAS, _NOISE, _SPARSE = 0.3, 0.6, 9.0
@@ -46,8 +50,7 @@ def join_tiles(links: Links, graph: moves.Scored, tiles: Array) -> Clouds:
     listed, firsts = moves.members(tiles, tiles.max() + 1)
     nodes = dict(enumerate(np.split(listed, firsts[1:-1])))
     coarse = moves.merged(graph, tiles)
-    matrix = sparse.csr_array((coarse.scores, coarse.neighbours, coarse.starts), (len(nodes),) * 2)
-    ties = {tile: dict(zip(*row, strict=True)) for tile, row in enumerate(_rows(matrix))}
+    ties = _strongest(coarse)
     masses = dict(enumerate(coarse.masses.sum(axis=1).tolist()))
     waiting = [
         (-w / masses[a] / masses[b], a, b) for a in ties for b, w in ties[a].items() if a < b
@@ -73,14 +76,19 @@ def join_tiles(links: Links, graph: moves.Scored, tiles: Array) -> Clouds:
     for group, own in enumerate(nodes.values()):
         groups[own] = group
     left = [depth for (a, b), depth in deep.items() if a in nodes and b in nodes]
-    return Clouds(groups, LEVEL ** min(max([shallow, *left]) ** 2, 200))
+    return Clouds(groups, max(LEVEL ** max([shallow, *left]) ** 2, LEAST_P))
 
 
-def _rows(matrix: sparse.csr_array) -> list[tuple[list[int], list[float]]]:
-    columns, values = (
-        np.split(part, matrix.indptr[1:-1]) for part in (matrix.indices, matrix.data)
-    )
-    return [(own.tolist(), ties.tolist()) for own, ties in zip(columns, values, strict=True)]
+def _strongest(graph: moves.Scored) -> dict[int, dict[int, float]]:
+    """Each tile's few strongest ties, both ways. Weaker ones cross no boundary worth testing."""
+    ties: dict[int, dict[int, float]] = {tile: {} for tile in range(len(graph.masses))}
+    for tile, (first, last) in enumerate(itertools.pairwise(graph.starts)):
+        scores = graph.scores[first:last]
+        for slot in np.argsort(-scores)[:_TIES]:
+            if scores[slot] >= scores.max() / _TIES**2:
+                other = int(graph.neighbours[first + slot])
+                ties[tile][other] = ties[other][tile] = float(scores[slot])
+    return ties
 
 
 def _depth(links: Links, one: Array, other: Array, places: Array) -> float:
@@ -92,7 +100,7 @@ def _depth(links: Links, one: Array, other: Array, places: Array) -> float:
         starts, neighbours = _subgraph(starts, neighbours, band, places)
     degree, split = len(neighbours) / len(band), int(np.searchsorted(band, len(one)))
     basis, diagonal, beside = _lanczos(starts, neighbours, split, min(_STEPS, len(band) - 1))
-    slowest = linalg.eigh_tridiagonal(diagonal, beside[:-1], check_finite=False)[1][:, -1]
+    slowest = lapack.dstev(diagonal, beside[: max(len(beside) - 1, 1)])[1][:, -1]
     order = np.argsort((-math.copysign(1, slowest[0]) * slowest).astype(np.float32) @ basis)
     cuts = _cuts(starts, neighbours, order) / degree
     rims = np.minimum(np.maximum.accumulate(cuts), np.maximum.accumulate(cuts[::-1])[::-1])

@@ -8,6 +8,7 @@ earlier belief (Onsager's term).
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.linalg import blas
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from planted.synchronization.dependence import refuse_lopsided
-from planted.synchronization.significance import LEVEL, rank_among_copies, tracy_widom_tail
+from planted.synchronization.significance import LEVEL, leans, rank_among_copies, tracy_widom_tail
 
 Array = np.ndarray
 
@@ -45,13 +46,17 @@ def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
     counts = np.count_nonzero(matrix, axis=1)
     scales, effective = _standardise(matrix)
     top, vector = _eigenpair(matrix, random)
-    if nodes <= _SMALL:
-        p_value = rank_among_copies(top, lambda: _flipped_top(matrix, random), 199, LEVEL)
+    if not leans(matrix.sum(dtype=float) / 2, nodes / 2):
+        p_value = _p_value(matrix, top, effective, counts, _flipped, random)
+    elif (centred := _centred(matrix)) is None:
+        p_value = 1.0
     else:
-        # Uneven noise acts at worst like several smaller matrices, of which any may stand out.
-        size = min(effective, counts.mean() + 1)
-        edge = 2 - min(3 / effective, 3 / nodes)  # Rows of equal length pull it in a little.
-        p_value = min(tracy_widom_tail((top - edge) * size ** (2 / 3)) * nodes / size, 1.0)
+        effective = _standardise(centred, clip=np.inf)[1]
+        height, contrast = _eigenpair(centred, random)
+        p_value = _p_value(centred, height, effective, counts, _shuffled, random)
+        if p_value <= LEVEL and abs(np.sign(vector) @ contrast) < np.abs(contrast).sum() / 4:
+            # The top eigenvector shows only the prevailing sign, which then hides the camps.
+            matrix, top, vector = centred, height, contrast
 
     # The scaling changed each node's signal too, unless that was in proportion to its noise.
     choices = [sizes / np.sqrt(np.mean(sizes**2)) for sizes in (scales * counts, counts**0.5)]
@@ -66,12 +71,38 @@ def solve_matrix(matrix: Array, random: np.random.Generator) -> Beliefs:
     return Beliefs(fields, p_value, snr, noise * unit, converged)
 
 
+def _p_value(
+    matrix: Array,
+    top: float,
+    effective: float,
+    counts: Array,
+    copy: Callable[[Array, np.random.Generator], Array],
+    random: np.random.Generator,
+) -> float:
+    nodes = len(matrix)
+    if nodes <= _SMALL:
+        return rank_among_copies(
+            top, lambda: np.linalg.eigvalsh(copy(matrix, random))[-1], 199, LEVEL
+        )
+    # Uneven noise acts at worst like several smaller matrices, of which any may stand out.
+    size = min(effective, counts.mean() + 1)
+    edge = 2 - min(3 / effective, 3 / nodes)  # Rows of equal length pull it in a little.
+    return min(tracy_widom_tail((top - edge) * size ** (2 / 3)) * nodes / size, 1.0)
+
+
+def _centred(matrix: Array) -> Array | None:
+    """The signs less their mean, or None if they are all alike."""
+    signs = np.sign(matrix)
+    mean = signs.sum(dtype=float) / np.count_nonzero(signs)
+    return np.subtract(signs, np.float32(mean), signs, where=signs != 0) if abs(mean) < 1 else None
+
+
 def _times(matrix: Array, vector: Array) -> Array:
     """Reading one triangle halves the time, which is all spent waiting for memory."""
     return blas.ssymv(1.0, matrix.T, vector.astype(np.float32).ravel()).astype(float)
 
 
-def _standardise(matrix: Array) -> tuple[Array, float]:
+def _standardise(matrix: Array, clip: float = _CLIP) -> tuple[Array, float]:
     """Clip and scale in place. Return the scales, and how many entries of a row really count."""
     some = np.abs(matrix[:, :: max(len(matrix) // 200, 1)])
     some.sort(axis=1)
@@ -81,7 +112,7 @@ def _standardise(matrix: Array) -> tuple[Array, float]:
     rough = np.median(typical) ** 0.5 / typical
     for row, scale in zip(matrix, rough, strict=True):
         row *= scale * rough
-    np.clip(matrix, -_CLIP, _CLIP, out=matrix)
+    np.clip(matrix, -clip, clip, out=matrix)
 
     squares, variances = matrix * matrix, np.full(len(matrix), 1 / len(matrix) ** 0.5)
     for _ in range(30):  # Sinkhorn's iteration.
@@ -109,8 +140,18 @@ def _eigenpair(matrix: Array, random: np.random.Generator, place: int = -1) -> t
     return float(values[place]), vectors[:, place]
 
 
-def _flipped_top(matrix: Array, random: np.random.Generator) -> float:
-    return float(np.linalg.eigvalsh(matrix * random.choice([-1.0, 1.0], matrix.shape))[-1])
+def _flipped(matrix: Array, random: np.random.Generator) -> Array:
+    return matrix * random.choice([-1.0, 1.0], matrix.shape)
+
+
+def _shuffled(matrix: Array, random: np.random.Generator) -> Array:
+    """A copy of centred signs, in other places."""
+    known, signs = np.tril(matrix) != 0, np.zeros_like(matrix)
+    signs[known] = random.permutation(np.sign(matrix[known]))
+    copy = _centred(signs + signs.T)
+    assert copy is not None
+    _standardise(copy, clip=np.inf)
+    return copy
 
 
 def _strength(top: float, nodes: int) -> tuple[float, float]:

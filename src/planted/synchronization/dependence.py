@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from planted.core.errors import PlantedError
+from planted.synchronization.significance import LEVEL, rank_among_copies
 
 _FEWEST, _MOST = 6, 500
 """Rows that are examined. Fewer may be positive definite by chance."""
@@ -17,6 +18,7 @@ _SHORTFALL = 7.0
 """On the scale of Tracy and Widom's law, whose chance of falling so far short is under 10⁻⁷."""
 _SKEW, _MOST_CUBED = 7.0, 1500
 """The cubes of independent noise's eigenvalues sum to zero, give or take √6."""
+_MOST_SIMULATED, _ROUNDING = 120, 0.01
 _REMEDY = (
     "Its entries share their noise, so pure noise would look like signs. Use principal components "
     "instead, and test them by shuffling each variable of the raw data."
@@ -40,6 +42,33 @@ def refuse_covariances(matrix: np.ndarray) -> None:
         raise PlantedError(
             f"This is a correlation or covariance matrix: it has no negative eigenvalue. {_REMEDY}"
         )
+
+
+def chance_as_correlations(matrix: np.ndarray, random: np.random.Generator) -> float:
+    """A small matrix may be correlations without their diagonal: the p-value if it is, or else 0.
+
+    Its top eigenvalue is ranked among those of the correlations of noise, with as many samples as
+    make their entries as large.
+    """
+    nodes = len(matrix)
+    if nodes > _MOST_SIMULATED:
+        return 0.0
+    entries = np.nan_to_num(np.where(np.eye(nodes, dtype=bool), 0, matrix))
+    if not 1e-3 < np.abs(entries).max() < 1 - 1e-5:
+        return 0.0
+    values = np.linalg.eigvalsh(entries)
+    if values[0] < -1 - _ROUNDING * math.sqrt(nodes):
+        return 0.0
+    # The top eigenvalue may be a signal, which says nothing about the samples.
+    samples = int(np.clip(np.rint((nodes - 1) ** 2 / np.sum(values[:-1] ** 2)), 2, 20 * nodes))
+
+    def copy() -> float:
+        data = random.standard_normal((nodes, samples))
+        data /= np.linalg.norm(data, axis=1, keepdims=True)
+        shared = data @ data.T - np.eye(nodes)
+        return np.linalg.eigvalsh(shared)[-1] / np.linalg.norm(shared)
+
+    return rank_among_copies(values[-1] / np.linalg.norm(values), copy, 99, LEVEL)
 
 
 def refuse_lopsided(

@@ -11,7 +11,12 @@ from planted.synchronization.result import Rotations, Signs
 
 
 def synchronize(
-    measurements: Any, *, weighted: bool = True, robust: bool = True, rng: Seed = None
+    measurements: Any,
+    *,
+    weighted: bool = True,
+    robust: bool = True,
+    refine: bool = True,
+    rng: Seed = None,
 ) -> Signs | Rotations:
     """Recover a sign, angle or rotation for each node from noisy comparisons of pairs.
 
@@ -26,6 +31,9 @@ def synchronize(
         Use the weights of the measurements. Otherwise all count the same.
     robust : bool
         Find wrong angles or rotations and weight them down. Otherwise, plain least squares.
+    refine : bool
+        Where translations were measured, fit rotations and positions together, and give each
+        pose's covariance. Otherwise the rotations stay the certified ones.
     rng : int or Generator, optional
         The seed. Without it, the answer is the same on every run.
 
@@ -42,13 +50,14 @@ def synchronize(
     >>> bool((synchronize(matrix).table["sign"] == truth * truth[0]).all())
     True
     """
-    for name, value in ("weighted", weighted), ("robust", robust):
+    for name, value in ("weighted", weighted), ("robust", robust), ("refine", refine):
         if value not in (True, False):
             raise PlantedError(f"{name} must be True or False, not {value!r}.")
     random = generator(rng)
     settings = {
         "weighted": weighted,
         "robust": robust,
+        "refine": refine,
         "rng": rng if isinstance(rng, int) else None,
     }
     with progress.stage("Reading the measurements"):

@@ -30,7 +30,7 @@ Array = np.ndarray
 _TAILS = (2.0, 4.0, 10.0, 50.0)
 """The degrees of freedom that are tried."""
 _LEAST_SCALE = 1e-4
-_FAR = 0.5
+FAR = 0.5
 """Radians. A fit that misses an edge by more is worth a second opinion."""
 _LARGE, _RIGID = 2000, 0.95
 """From this many nodes, the plain spectral start is spared if cycles hold this share as one."""
@@ -87,7 +87,7 @@ def _sort(graph: Connection, random: np.random.Generator) -> Sorting:
     starts = _starts(level, assembly, random)
     found = (_settle(graph, _anneal(level, *start)) for start in starts)
     first = next(found)
-    if not first.wrong.any() and np.all(graph.angles(first.frames) < _FAR):
+    if not first.wrong.any() and np.all(graph.angles(first.frames) < FAR):
         return first
     rigid = assembly is not None and assembly.rigid >= _RIGID
     others = () if rigid and graph.nodes >= _HUGE and first.mixture.scale < _QUIET else found

@@ -84,10 +84,12 @@ class Rotations(Result):
     ----------
     table : DataFrame
         ``node``; its ``angle`` in radians, or ``qx, qy, qz, qw``; its position ``x, y, z``, if
-        translations were measured; and its connected ``piece``.
+        translations were measured, with ``x_sd, y_sd, z_sd`` and ``angle_sd``; and its connected
+        ``piece``.
     summary : dict
         The ``cost`` Σ w |Rⱼ − RᵢRᵢⱼ|² with the final weights, a ``lower_bound`` on it for any
         rotations, their relative ``gap``, and whether that is small enough to be ``certified``.
+        With translations, those are of the start, and ``full_cost`` is of the refined poses.
     rotations : (nodes, d, d) array
         The same rotations, as matrices.
     wrong : DataFrame
@@ -102,6 +104,9 @@ class Rotations(Result):
         The numbers of each edge's line in a g2o file, with the information lowered as the weight.
     fixed : list
         The rows of the nodes that the file holds still.
+    covariances : (nodes, 3, 3) or (nodes, 6, 6) array or None
+        Of each pose, relative to the still node of its piece: the position, and then a small turn,
+        both in the world's axes. None without translations, or if the graph is too interlinked.
     """
 
     kind = "synchronization.Rotations"
@@ -114,13 +119,15 @@ class Rotations(Result):
     weights: np.ndarray
     measured: np.ndarray | None
     fixed: list[int]
+    covariances: np.ndarray | None = None
 
     def describe(self) -> list[str]:
         summary = self.summary
         cycles = summary["edges"] - summary["nodes"] + summary["pieces"]
         what = "angles" if summary["dimensions"] == 2 else "rotations"
         lines = [f"Solved {summary['nodes']:,} {what} from {summary['edges']:,} measurements."]
-        bound = f"The cost is {summary['cost']:.7g}, and no {what} cost under "
+        bound = f"The {what} alone cost" if "full_cost" in summary else "The cost is"
+        bound += f" {summary['cost']:.7g}, and no {what} cost under "
         bound += f"{summary['lower_bound']:.7g}"
         if summary["certified"] and summary["gap"] > CERTIFIED_GAP:
             lines.append(f"{bound}: optimal to rounding error.")
@@ -131,6 +138,8 @@ class Rotations(Result):
                 f"{bound}: not certified (relative gap {summary['gap']:.2g}). Heavy noise or "
                 "wrong measurements do that."
             )
+        if "full_cost" in summary:
+            lines += self._refinement()
         if summary["wrong_edges"]:
             lines.append(f"Weighted down as wrong: {summary['wrong_edges']:,} of the measurements.")
         elif self.settings["robust"] and cycles:
@@ -147,6 +156,22 @@ class Rotations(Result):
                     "about as well, so do not trust the answer."
                 )
         return lines + _pieces(self.table, summary, "turn") + summary["notes"]
+
+    def _refinement(self) -> list[str]:
+        summary = self.summary
+        lines = [
+            f"From there, whole poses were refined to a full cost of {summary['full_cost']:.7g}"
+            f"{'' if summary['converged'] else ', which was still falling'}. The certificate "
+            "covers only that start, and not the refined poses."
+        ]
+        if self.covariances is not None:
+            spread = np.sqrt(np.sum(self.table.filter(regex="^[xyz]_sd$") ** 2, axis=1)).median()
+            return [*lines, f"The median position is known to ±{spread:.2g}."]
+        cycles = summary["edges"] > summary["nodes"] - summary["pieces"]
+        cause = (
+            "the graph is too interlinked" if cycles else "no noise was stated or can be learned"
+        )
+        return [*lines, f"There are no covariances: {cause}."]
 
     def draw(self, figure: "Figure") -> None:
         left, right = figure.subplots(1, 2)

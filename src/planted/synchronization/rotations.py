@@ -1,4 +1,4 @@
-"""From a pose graph to rotations, a certificate and positions.
+"""From a pose graph to rotations, a certificate, and positions with their covariances.
 
 Pieces that no edge connects are joined by made-up edges. Each is a bridge, which any solution
 fits exactly, so the cost and its bound stay the same, and the solvers meet one connected graph.
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from planted.core import progress
 from planted.core.errors import PlantedError
 from planted.files.pose_model import (
     ROTATION_COLUMNS,
@@ -19,13 +18,12 @@ from planted.files.pose_model import (
     information_weights,
 )
 from planted.synchronization import laplacian
-from planted.synchronization.certificate import minimise
 from planted.synchronization.connection import Connection
-from planted.synchronization.outliers import sort_edges
+from planted.synchronization.joint import Refined, joint_of
 from planted.synchronization.pieces import find_pieces
-from planted.synchronization.positions import TRACE, Moves, misplaced
+from planted.synchronization.positions import Moves
 from planted.synchronization.result import Rotations
-from planted.synchronization.starts import spectral
+from planted.synchronization.stages import Stages
 
 Array = np.ndarray
 
@@ -36,7 +34,7 @@ _LEAST_WEIGHT = 1e-16
 def solve_rotations(
     poses: PoseGraph, settings: dict[str, Any], random: np.random.Generator
 ) -> Rotations:
-    """Run every stage. `settings` has ``weighted`` and ``robust``."""
+    """Run every stage. `settings` has ``weighted``, ``robust`` and ``refine``."""
     given = poses.weights if settings["weighted"] else np.ones(len(poses.weights))
     used = (poses.sources != poses.targets) & (given > _LEAST_WEIGHT * given.max())
     if not used.any():
@@ -50,35 +48,34 @@ def solve_rotations(
     graph = _joined(poses, used, given / unit, anchors)
     moves = _moves(poses, graph, used, settings["weighted"])
 
-    wrong, flagged = np.zeros(len(used), bool), np.zeros(len(graph.weights), bool)
-    if settings["robust"] and len(graph.weights) >= graph.nodes:
-        with progress.stage("Looking for wrong measurements"):
-            frames, flagged, graph = _screened(graph, moves, random)
-        wrong[used] = flagged[:count]
-    else:
-        with progress.stage("Finding a start"):
-            frames = spectral(graph, random)
-    with progress.stage("Refining and certifying"):
-        best = minimise(graph, frames, random)
+    whole, notes = None, list(poses.notes)
+    if moves is not None and settings["refine"]:
+        whole, remarks = joint_of(poses, used, anchors, graph.eliminate, settings["weighted"])
+        notes += remarks
+    problem = Stages(poses, graph, moves, whole, anchors, pieces, count, random)
+    found = (
+        problem.screened()
+        if settings["robust"] and len(graph.weights) >= graph.nodes
+        else problem.plain()
+    )
+    best, rotations, refined = found.optimum, found.rotations, found.refined
 
-    weights = np.zeros(len(used))
-    weights[used] = unit * graph.weights[:count]
-    rotations, origins = _anchored(poses, best.rotations, anchors, pieces)
+    wrong, weights = np.zeros(len(used), bool), np.zeros(len(used))
+    wrong[used] = found.wrong
+    weights[used] = np.where(found.wrong, unit * found.weights[:count], given[used])
+    places, distances = {}, {}
+    if moves is not None and found.positions is not None:
+        misses = moves.misses(moves.steps(rotations), found.positions)
+        places = dict(zip("xyz", found.positions.T, strict=False))
+        distances["distance"] = misses[:count][found.wrong]
     table = pd.DataFrame(as_rows(rotations), columns=ROTATION_COLUMNS[poses.dimensions])
     table.insert(0, "node", poses.nodes)
+    table = table.assign(**places, piece=pieces, **_deviations(refined, poses.dimensions))
     lowered = np.where(wrong, weights / np.where(wrong, given, 1), 1.0)
-    distances = {}
-    if moves is not None:
-        steps = moves.steps(rotations)
-        positions = moves.solve(steps, np.where(flagged, TRACE, 1.0))
-        distances["distance"] = moves.misses(steps, positions)[:count][flagged[:count]]
-        table[list("xyz"[: poses.dimensions])] = positions + (origins - positions[anchors])[pieces]
-    table["piece"] = pieces
     ends = poses.sources.astype(np.int32), poses.targets.astype(np.int32)
     residuals = Connection(graph.nodes, *ends, as_matrices(poses.rotations), weights, False).angles(
         rotations
     )
-    notes = list(poses.notes)
     if count < len(used):
         notes.append(f"Left out {len(used) - count:,} edges with no weight, or with one node.")
     summary = {
@@ -94,6 +91,9 @@ def solve_rotations(
         "median_residual": np.median(residuals[used & ~wrong]) if (used & ~wrong).any() else None,
         "notes": notes,
     }
+    if refined:
+        summary |= {"full_cost": refined.cost, "converged": refined.converged}
+        summary |= {"variance_factor": refined.variance_factor}
     listed = {
         "source": poses.nodes[poses.sources[wrong]],
         "target": poses.nodes[poses.targets[wrong]],
@@ -118,6 +118,7 @@ def solve_rotations(
         weights=weights,
         measured=measured,
         fixed=list(poses.fixed),
+        covariances=refined.covariances if refined else None,
     )
 
 
@@ -139,18 +140,6 @@ def _joined(poses: PoseGraph, used: Array, weights: Array, anchors: Array) -> Co
     return Connection(nodes, sources, targets, rotations, weights, eliminate)
 
 
-def _anchored(
-    poses: PoseGraph, rotations: Array, anchors: Array, pieces: Array
-) -> tuple[Array, Array]:
-    """Turn each piece so that its anchor is as in the file. Also return the anchors' positions."""
-    d = poses.dimensions
-    origins, wanted = np.zeros((len(anchors), d)), np.tile(np.eye(d), (len(anchors), 1, 1))
-    if poses.guesses is not None and (known := ~np.isnan(poses.guesses[anchors, 0])).any():
-        origins[known] = poses.guesses[anchors[known], :d]
-        wanted[known] = as_matrices(poses.guesses[anchors[known], d:])
-    return (wanted @ rotations[anchors].mT)[pieces] @ rotations, origins
-
-
 def _moves(poses: PoseGraph, graph: Connection, used: Array, weighted: bool) -> Moves | None:
     """The translations of the edges in use, and none along the bridges."""
     if poses.translations is None:
@@ -163,11 +152,10 @@ def _moves(poses: PoseGraph, graph: Connection, used: Array, weighted: bool) -> 
     return Moves(graph, translations, np.append(weights, np.full(bridges, np.median(weights))))
 
 
-def _screened(
-    graph: Connection, moves: Moves | None, random: np.random.Generator
-) -> tuple[Array, Array, Connection]:
-    """Rotations, the edges that turn or move wrongly, and the graph with those weighted down."""
-    frames, wrong, graph, _ = sort_edges(graph, random)
-    if moves is not None and (astray := misplaced(moves, frames, wrong)).any():
-        return frames, wrong | astray, graph.weighted(np.where(astray, TRACE, 1) * graph.weights)
-    return frames, wrong, graph
+def _deviations(refined: Refined | None, d: int) -> dict[str, Array]:
+    """Each coordinate's standard deviation, and the root mean square error of the rotation."""
+    if refined is None or refined.covariances is None:
+        return {}
+    variances = np.einsum("naa->an", refined.covariances).clip(min=0)
+    columns = {f"{axis}_sd": np.sqrt(own) for axis, own in zip("xyz"[:d], variances, strict=False)}
+    return columns | {"angle_sd": np.sqrt(variances[d:].sum(axis=0))}

@@ -4,19 +4,22 @@ A comparison y has the right sign with log odds 2βy. For y = ±1 that is a cons
 and for a signal in Gaussian noise it is exact too. β is learned by EM. Signs can be found when
 λ² = (further edges at the end of an edge) × (mean of tanh² βy) is above 1. At the β where λ = 1,
 the lowest eigenvector of the Bethe Hessian gives the start, and its eigenvalue the test.
+
+Where one sign prevails, the test and the start use the signs less their mean, and the log odds
+gain a constant. That and the sizes of the camps are learned too.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 from scipy.sparse.linalg import eigsh
 
 from planted.propagation import Links, Propagation, link
 from planted.synchronization.dense import Beliefs
 from planted.synchronization.pieces import find_pieces
-from planted.synchronization.significance import LEVEL, rank_among_copies
+from planted.synchronization.significance import LEVEL, leans, rank_among_copies
 
 Array = np.ndarray
 
@@ -43,19 +46,24 @@ def solve_pairs(
     links, unit = link(len(pieces), sources, targets), np.median(np.abs(values))
     steps = np.round(np.clip(values / unit, -10, 10) * _LEVELS / 10)
     values = np.where(steps == 0, np.sign(values) / 4, steps) * 10 / _LEVELS
-    hessian = _hessian(links, values)
+    if np.ptp(np.sign(values)) == 0 and values[0] > 0:
+        return Beliefs(np.ones(links.nodes), 1.0, 0.0, unit * float(values.std()), True)
+    signs = np.sign(values)
+    leaning = leans(signs.sum(), len(signs))
+    tested = signs - signs.mean() if leaning and np.ptp(signs) else values
+    hessian = _hessian(links, tested)
     top, vector = _top(hessian.matrix, random)
     p_value = 1.0
     if links.edges > links.nodes - pieces.max() - 1:  # Without a cycle, any signs are consistent.
-        p_value = _p_value(links, values, hessian, top, random)
+        p_value = _p_value(links, tested, hessian, top, tested is not values, random)
 
     start = np.tanh(vector * hessian.scales / np.sqrt(np.mean((vector * hessian.scales) ** 2)))
     exact = _consistent_signs(links, values)
     start = np.where(exact, exact, start)
     if p_value > LEVEL:
         return Beliefs(start, p_value, 0.0, unit * math.sqrt(np.mean(values**2)), True)
-    fields, beta, converged = _propagate(links, values, start, pieces)
-    reliability = np.tanh(beta * values)
+    fields, beta, offset, converged = _propagate(links, values, start, pieces, leaning)
+    reliability = np.tanh(beta * values + offset)
     snr = math.sqrt(_branching(links) * np.mean(reliability**2))
     noise = math.sqrt(max(np.mean(values**2) - np.mean(values * reliability) ** 2, 0))
     return Beliefs(fields, p_value, snr, unit * noise, converged)
@@ -92,20 +100,30 @@ def _top(matrix: sparse.csr_array, random: np.random.Generator) -> tuple[float, 
 
 
 def _p_value(
-    links: Links, values: Array, hessian: _Hessian, top: float, random: np.random.Generator
+    links: Links,
+    values: Array,
+    hessian: _Hessian,
+    top: float,
+    centred: bool,
+    random: np.random.Generator,
 ) -> float:
     """First ask if an eigenvector predicts edges that it never saw; failing that, draw copies."""
     held = random.random(links.edges) < _HELD_SHARE
     vector = _top(links.matrix(np.where(held, 0, hessian.entries)), random)[1]
     guess = np.tanh(vector * math.sqrt(links.nodes))
     sources, targets = links.ends()
-    votes = values[held] * guess[sources[held]] * guess[targets[held]]
-    # Hoeffding's bound on a sum of terms with random signs.
-    quick = math.exp(-(max(votes.sum(), 0) ** 2) / (2 * votes @ votes + 1e-300)) / _HELD_LEVEL
+    alike = guess[sources[held]] * guess[targets[held]]
+    alike -= alike.mean() if centred and held.any() else 0
+    # Hoeffding's bound on a sum of terms with random signs, or with shuffled ones.
+    sizes = alike if centred else alike * values[held]
+    quick = math.exp(-(max(values[held] @ alike, 0) ** 2) / (2 * sizes @ sizes + 1e-300))
+    quick /= _HELD_LEVEL
     if quick <= LEVEL:
         return max(quick, 1e-300)
 
     def copy() -> float:
+        if centred:
+            return _top(_hessian(links, random.permutation(values)).matrix, random)[0]
         flips = random.choice([-1.0, 1.0], links.edges)
         return _top(links.matrix(hessian.entries * flips), random)[0]
 
@@ -126,9 +144,9 @@ def _consistent_signs(links: Links, values: Array) -> Array:
 
 
 def _propagate(
-    links: Links, values: Array, start: Array, pieces: Array
-) -> tuple[Array, float, bool]:
-    """Return the fields, β, and whether they settled."""
+    links: Links, values: Array, start: Array, pieces: Array, leaning: bool
+) -> tuple[Array, float, float, bool]:
+    """Return the fields, β, the constant beside βy, and whether they settled."""
     levels, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
     # The surest node of each piece defines which sign is +.
     order = np.argsort(-np.abs(start) * links.degrees, kind="stable")
@@ -140,16 +158,22 @@ def _propagate(
     sources, targets = links.ends()
     agreement = values @ (np.sign(start[sources]) * np.sign(start[targets]))
     beta = max(_threshold(links, values), _coupling(levels, counts, agreement))
-    settled = False
+    settled, offset, bias = False, 0.0, None
+    if leaning:
+        same = np.bincount(kinds, (1 + start[sources] * start[targets]) / 2)
+        beta, offset = _lopsided(levels, counts, same)
     for _ in range(_MOST_SWEEPS):
-        couplings = np.clip(beta * levels, -_MOST_COUPLING, _MOST_COUPLING)
-        sweep = state.sweep(np.exp(couplings[:, None, None] * product), fields=priors)
+        couplings = np.clip(beta * levels + offset, -_MOST_COUPLING, _MOST_COUPLING)
+        sweep = state.sweep(np.exp(couplings[:, None, None] * product), bias=bias, fields=priors)
         agreement = levels @ (sweep.pairs * product).sum(axis=(1, 2)) / 2
         before, beta = beta, _coupling(levels, counts, agreement)
-        if settled := sweep.change < 3e-5 and abs(beta - before) < 1e-3 * beta:
+        if leaning:
+            same, bias = np.einsum("krr->k", sweep.pairs) / 2, np.log(sweep.sizes + 1)
+            beta, offset = _lopsided(levels, counts, same)
+        if settled := sweep.change < 3e-5 and abs(beta - before) < 1e-3 * abs(beta):
             break
     logs = np.log(state.beliefs.astype(float))
-    return (logs[:, 0] - logs[:, 1]) / 2, beta, settled
+    return (logs[:, 0] - logs[:, 1]) / 2, beta, offset, settled
 
 
 def _coupling(levels: Array, counts: Array, agreement: float) -> float:
@@ -157,3 +181,18 @@ def _coupling(levels: Array, counts: Array, agreement: float) -> float:
     total = counts @ np.abs(levels)
     wanted = np.clip(agreement, 1e-6 * total, total) * (1 - 1 / (counts.sum() + 1))
     return optimize.brentq(lambda beta: counts @ (levels * np.tanh(beta * levels)) - wanted, 0, 1e4)
+
+
+def _lopsided(levels: Array, counts: Array, same: Array) -> tuple[float, float]:
+    """β and the constant, by logistic regression of the expected pairs in the `same` camp."""
+    design, fitted = np.column_stack([levels, np.ones(len(levels))]), np.zeros(2)
+    share = (same.sum() + 0.5) / (counts.sum() + 1)
+    same, counts = same + share / len(levels), counts + 1 / len(levels)  # Keeps the odds finite.
+    for _ in range(30):
+        chances = special.expit(design @ fitted)
+        curvature = design.T * (counts * chances * (1 - chances)) @ design + 1e-6 * np.eye(2)
+        step = np.linalg.solve(curvature, design.T @ (same - counts * chances))
+        fitted += step / max(np.abs(design @ step).max() / 4, 1)
+        if np.abs(step).max() < 1e-6:
+            break
+    return fitted[0] / 2, (fitted[1] - special.logit(share)) / 2

@@ -1,8 +1,10 @@
-"""Could the comparisons be noise? Noise here means independent entries, as likely + as −.
+"""Could the comparisons be noise? Noise here means independent entries, with any share of +.
 
-Flipping the signs of noise at random leaves noise, so the rank of a statistic among flipped copies
-is an exact p-value, whatever the sizes of the entries and the shape of the graph. For a large full
-matrix the copies cost too much, and the top eigenvalue has the law of Tracy and Widom.
+Where + and − are about as common, flipping the signs of noise at random leaves noise, so the rank
+of a statistic among flipped copies is an exact p-value, whatever the sizes of the entries and the
+shape of the graph. Where one sign prevails, as in ratings, that alone would look like one large
+camp; so the mean is taken out, and the copies are shuffled instead. For a large full matrix the
+copies cost too much, and the top eigenvalue has the law of Tracy and Widom.
 """
 
 import math
@@ -12,6 +14,11 @@ import numpy as np
 from scipy import special
 
 LEVEL = 0.05
+
+
+def leans(total: float, squares: float) -> bool:
+    """Whether entries with this sum and sum of squares favour one sign, by 2.5 standard errors."""
+    return bool(total**2 > 2.5**2 * squares)
 
 
 def rank_among_copies(observed: float, copy: Callable[[], float], most: int, level: float) -> float:

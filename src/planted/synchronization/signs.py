@@ -9,7 +9,7 @@ from scipy import sparse, special
 from planted.core.errors import PlantedError
 from planted.files.graph_model import Graph
 from planted.synchronization.dense import Beliefs, solve_matrix
-from planted.synchronization.dependence import refuse_covariances
+from planted.synchronization.dependence import chance_as_correlations, refuse_covariances
 from planted.synchronization.inputs import Matrix
 from planted.synchronization.pieces import find_pieces
 from planted.synchronization.result import Signs
@@ -47,6 +47,12 @@ def solve_signs(
     else:
         beliefs, pieces[active] = _from_pairs(matrix, random)
     pieces[degrees == 0] = pieces.max() + 1 + np.arange(nodes - len(active))
+
+    if isinstance(given, Matrix) and beliefs.p_value <= LEVEL:
+        shared = chance_as_correlations(given.values, random)
+        if shared > LEVEL:
+            beliefs = beliefs._replace(p_value=shared)
+            notes.append("These may be correlations, and those of noise agree as well as they do.")
 
     found, fields = beliefs.p_value <= LEVEL, np.zeros(nodes)
     fields[active] = beliefs.fields

@@ -1,0 +1,220 @@
+"""Weights, direction, two sides, neighbours and levels."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import io, sparse
+from sklearn.metrics import adjusted_mutual_info_score as ami
+from sklearn.neighbors import kneighbors_graph
+
+import planted
+from planted import PlantedError, communities
+from planted.networks import simulate
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def upper(random, nodes, chance):
+    return np.triu(random.random((nodes, nodes)) < chance, 1)
+
+
+def score(truth, graph, **options):
+    return ami(truth, communities(graph, **options).table["group"])
+
+
+@pytest.mark.parametrize("sizes", [[40] * 4, [40, 120]])
+def test_groups_only_in_the_weights_in_any_unit(random, sizes):
+    truth = random.permutation(np.repeat(range(len(sizes)), sizes))
+    weights = upper(random, 160, 0.3) * np.where(truth[:, None] == truth, 5, 1)
+    weights = weights * random.lognormal(0, 0.4, weights.shape)
+    result = communities(weights)
+    assert ami(truth, result.table["group"]) > 0.95
+    assert result.summary["used"] == ["links", "weights"]
+    pd.testing.assert_frame_equal(communities(1e-40 * weights).table, result.table, atol=1e-3)
+    assert not communities(weights, weighted=False).summary["found"]
+    assert score(truth, weights, groups=len(sizes)) > 0.95
+
+
+def test_trade_blocs_are_not_the_large_traders(random):
+    truth, sizes = np.repeat(range(8), 12), random.lognormal(0, 1.5, 96)
+    trade = np.outer(sizes, sizes) * random.lognormal(0, 0.3, (96, 96))
+    assert score(truth, trade * np.where(truth[:, None] == truth, 10, 1)) == 1
+    assert not communities(trade).summary["found"]
+
+
+def test_repeated_edges_are_weights(random):
+    truth, pairs = np.arange(60) // 20, np.argwhere(upper(random, 60, 0.6))
+    meetings = 1 + random.poisson(np.where(np.ptp(truth[pairs], axis=1), 1, 8))
+    assert score(truth, pairs.repeat(meetings, axis=0)) == 1
+
+
+def test_weights_that_are_noise_change_nothing(random):
+    graph = sparse.triu(simulate(nodes=600, degree=8, snr=1.8, groups=3, rng=0).graph).astype(float)
+    expected = communities(graph).table
+    graph.data = random.lognormal(0, 2, graph.nnz)
+    pd.testing.assert_frame_equal(communities(graph).table, expected)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_ranks_only_in_the_directions(random, shuffled):
+    truth = random.permutation(160) // 40 if shuffled else np.arange(160) // 40
+    linked, coin = upper(random, 160, 0.2), random.random((160, 160)) < 0.5
+    onward = np.where(truth[:, None] == truth, coin, truth[:, None] < truth)
+    flows = (linked & onward) | (linked & ~onward).T
+    assert score(truth, flows) > 0.9
+    assert not communities(flows, directed=False).summary["found"]
+
+
+def test_ranks_within_communities(random):
+    truth = random.permutation(200) // 50
+    linked = upper(random, 200, np.where(truth[:, None] // 2 == truth // 2, 0.3, 0.01))
+    coin, ranks = random.random((200, 200)) < 0.5, truth % 2
+    onward = np.where(ranks[:, None] == ranks, coin, ranks[:, None] < ranks)
+    result = communities((linked & onward) | (linked & ~onward).T)
+    assert ami(truth, result.table["group"]) > 0.95
+    assert ami(truth // 2, result.levels["level_0"]) == 1
+
+
+def two_sided(random, chances):
+    block = sparse.csr_array(random.random(chances.shape) < chances)
+    return sparse.block_array([[None, block], [block.T, None]])
+
+
+def counts(random):
+    strengths = random.lognormal(0, 1, 80)
+    return np.triu(random.poisson(0.3 * np.outer(strengths, strengths)), 1)
+
+
+def senders(random):
+    odds = np.log(0.05) + random.normal(0, 0.7, (80, 1)) + random.normal(0, 0.7, 80)
+    return random.logistic(size=(80, 80)) < odds
+
+
+NOTHING = {
+    "two sides": lambda random: two_sided(random, np.full((40, 60), 0.1)),
+    "shuffled weights": lambda random: upper(random, 80, 0.1) * random.lognormal(0, 2, (80, 80)),
+    "counts": counts,
+    "lower id first": lambda random: np.argwhere(upper(random, 80, 0.1)),
+    "renamed since": lambda random: random.permutation(
+        random.permutation(80)[np.argwhere(upper(random, 80, 0.1))]
+    ),
+    "senders": senders,
+}
+
+
+@pytest.mark.parametrize("kind", NOTHING)
+def test_what_has_no_groups_is_seldom_found(random, kind):
+    found = sum(communities(NOTHING[kind](random)).summary["found"] for _ in range(12))
+    assert found <= 3  # A level of 5% fails this once in 450.
+
+
+def test_groups_cut_across_two_sides(random):
+    left, right = np.arange(90) % 3, np.arange(150) % 3
+    result = communities(two_sided(random, np.where(left[:, None] == right, 0.25, 0.02)))
+    assert ami(np.append(left, right), result.table["group"]) > 0.9
+    assert result.table["side"].tolist() == [0] * 90 + [1] * 150
+
+
+@pytest.mark.parametrize(("nodes", "dimensions"), [(150, 3), (600, 2), (1500, 50)])
+def test_one_smooth_cloud_has_no_natural_groups(random, nodes, dimensions):
+    graph = kneighbors_graph(random.normal(size=(nodes, dimensions)), 15)
+    for form in graph, graph.maximum(graph.T):
+        result = communities(form)
+        assert (result.summary["found"], result.summary["groups"]) == (False, 1)
+        assert result.describe()[0].startswith("No natural groups")
+    assert communities(graph, groups=3).table["group"].nunique() == 3
+
+
+def test_geometric_and_small_world_graphs_have_none():
+    for graph in (
+        nx.random_geometric_graph(1000, 0.07, seed=0),
+        nx.watts_strogatz_graph(1000, 10, 0.1, seed=0),
+    ):
+        assert communities(graph).summary["groups"] == 1
+
+
+@pytest.mark.parametrize(("dimensions", "apart"), [(2, 7), (2, 30), (20, 7)])
+def test_unequal_clouds_come_out_whole(random, dimensions, apart):
+    truth, points = np.repeat(range(3), [1500, 400, 80]), random.normal(size=(1980, dimensions))
+    points[:, :2] += apart * np.array([[0, 0], [1, 0], [0, 1]])[truth]
+    result = communities(kneighbors_graph(points, 15))
+    assert (result.summary["found"], result.summary["groups"]) == (True, 3)
+    assert ami(truth, result.table["group"]) > 0.97
+
+
+def test_light_links_part_a_neighbour_graph(random):
+    points = random.random((800, 2))
+    graph, truth = kneighbors_graph(points, 15).tocoo(), points[:, 0] > 0.4
+    graph.data = np.where(truth[graph.row] == truth[graph.col], 1, 0.01)
+    assert score(truth, graph) > 0.97
+
+
+def test_an_anndata_gives_its_cells_their_groups(random, tmp_path, command):
+    anndata = pytest.importorskip("anndata")
+    truth = np.arange(300) % 2
+    graph = kneighbors_graph(random.normal(size=(300, 5)) + 4 * truth[:, None], 10)
+    cells = anndata.AnnData(obs=pd.DataFrame(index=[f"cell{k}" for k in range(300)], dtype=object))
+    with pytest.raises(PlantedError, match=r"scanpy\.pp\.neighbors"):
+        communities(cells)
+    cells.obsp["connectivities"] = graph + graph.T
+    table = communities(cells).table
+    assert table["node"].tolist() == cells.obs_names.tolist()
+    assert ami(truth, table["group"]) == 1
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        cells.write_h5ad(tmp_path / "cells.h5ad")
+    assert "2 groups, of 150, 150 nodes" in command("communities", tmp_path / "cells.h5ad")[1]
+
+
+def test_levels_run_from_coarse_to_fine_and_are_saved(random, tmp_path):
+    fine = np.arange(480) // 40
+    same = (fine[:, None] == fine) * 0.35 + (fine[:, None] // 4 == fine // 4) * 0.06
+    result = communities(upper(random, 480, same + 0.004))
+    assert result.summary["levels"] == [3, 12]
+    assert ami(fine // 4, result.levels["level_0"]) == ami(fine, result.levels["level_1"]) == 1
+    pd.testing.assert_frame_equal(planted.load(result.save(tmp_path)).levels, result.levels)
+
+
+def test_pieces_that_share_nothing_are_not_lumped():
+    faint = nx.from_scipy_sparse_array(simulate(nodes=3000, snr=1.5, rng=0).graph)
+    pieces = [nx.random_regular_graph(3, 12, seed=seed) for seed in range(4)]
+    graph = nx.disjoint_union_all([faint, *pieces, *[nx.path_graph(2)] * 20])
+    groups = communities(graph).table["group"].to_numpy()
+    assert groups.max() + 1 == 6
+    own = groups[3000:3048].reshape(4, 12)
+    assert (own == own[:, :1]).all()
+    assert len(set(own[:, 0]) - set(groups[:3000])) == 4
+
+
+def test_hubs_do_not_spoil_better_words(random):
+    truth = np.arange(240) % 4
+    rates = np.where(np.arange(400) % 8 == truth[:, None], 0.25, 0.03)
+    words = sparse.csr_array(random.random(rates.shape) < rates)
+    assert score(truth, nx.barabasi_albert_graph(240, 2, seed=0), features=words) > 0.9
+
+
+def test_noise_columns_do_not_spoil_dense_groups(random):
+    graph = nx.planted_partition_graph(15, 20, 0.5, 0.01, seed=0)
+    for features in random.normal(size=(300, 5)), sparse.random(300, 200, 0.05, random_state=0):
+        result = communities(graph, features=features)
+        assert ami(np.arange(300) // 20, result.table["group"]) > 0.98
+        assert "features" not in result.summary["used"]
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("polblogs", 0.7), ("school", 0.85), ("wine_knn", 0.7), ("wisconsin", 0.3)]
+)
+def test_labelled_graphs(data, name, least):
+    path = data / "networks" / "labelled" / name
+    words = io.mmread(f"{path}_features.mtx") if name == "wisconsin" else None
+    table = communities(f"{path}_edges.csv", features=words).table
+    labels = pd.read_csv(f"{path}_labels.csv", index_col="node")["label"]
+    assert ami(labels[table["node"]].fillna("none"), table["group"]) > least
+
+
+def test_many_small_groups_at_heavy_mixing(data):
+    lfr = np.load(data / "networks" / "lfr_5000_0.7.npz")
+    assert score(lfr["y"], lfr["e"]) > 0.97
