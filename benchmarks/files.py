@@ -17,9 +17,9 @@ MEASURE = """
 import time, numpy as np, pandas as pd, tifffile
 from planted import read_movie, read_table
 from planted.files.trackmate import write_trackmate
-start = time.perf_counter()
+start = time.process_time()
 {}
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
 JOBS = {
     "10^7 edges, read_table": "read_table('edges.txt')",

@@ -8,6 +8,7 @@ files are ours and untouched; only those are replaced unasked.
 import hashlib
 import json
 import os
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -70,10 +71,11 @@ def check_folder(
 ) -> None:
     """Refuse to write `names` over a user's files, or to a folder that takes none."""
     try:
-        if folder.exists() and not folder.is_dir():
-            raise PlantedError(
-                f"{folder}: is a file, not a folder. Choose another name for the output."
-            )
+        with suppress(FileNotFoundError):
+            if not stat.S_ISDIR(folder.stat().st_mode):
+                raise PlantedError(
+                    f"{folder}: is a file, not a folder. Choose another name for the output."
+                )
         nearest = next(filter(os.path.lexists, [folder, *folder.parents]))
         tempfile.TemporaryFile(dir=nearest).close()
         settle(folder)
