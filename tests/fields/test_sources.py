@@ -85,3 +85,19 @@ def test_chandra_and_spitzer(data):
     assert np.unravel_index(result.mean.argmax(), (130, 130)) == pytest.approx((66, 68), abs=3)
     stars = planted.read_image(data / "fields/spitzer_crop.fits")
     assert reconstruct(stars, psf=0.75).mean.min() > 0
+
+
+@pytest.mark.parametrize("how", ["divided by the exposure", "with error bars"])
+def test_photons_that_are_not_plain_counts_are_no_outliers(how):
+    exposure = np.exp(X / 25) if how == "divided by the exposure" else 1
+    rate = np.random.default_rng(0).poisson((0.01 + SOURCE) * exposure / 2) / exposure
+    result = reconstruct(rate, noise=0.1 if how == "with error bars" else None)
+    assert result.summary["found"] and result.mean.sum() == pytest.approx(rate.sum(), rel=0.25)
+
+
+def test_a_burst_of_counts_is_no_line_and_no_counts_are_no_certainty():
+    rate = 0.01 + 2 * np.exp(-((np.arange(3000) - 1000) ** 2) / 200)
+    for seed in range(3):
+        result = reconstruct(np.random.default_rng(seed).poisson(rate))
+        assert not result.summary["lines"] and result.mean[1000] == pytest.approx(2, rel=0.5)
+    assert reconstruct(np.zeros((20, 20)), exposure=2).sd.min() > 0

@@ -36,7 +36,7 @@ def learn(
             smoothed = model.smooth(points.without(now_bad))
         bad = now_bad
         if adaptive and done < 2 and (points.drive.std() > 0 or _is_uneven(smoothed)):
-            points, changed = _adapt_drive(model, points, bad, smoothed), True
+            points, changed = adapt_drive(model, points, bad, smoothed), True
         if not changed:
             break
         search = Search(points.take(~bad))
@@ -107,7 +107,7 @@ def _is_uneven(smoothed: Smoothed) -> bool:
     return bool(ratio.max() > (3 + 0.35 * math.log(freedom)) * max(np.median(ratio), 0.6))
 
 
-def _adapt_drive(model: Model, points: Points, bad: np.ndarray, smoothed: Smoothed) -> Points:
+def adapt_drive(model: Model, points: Points, bad: np.ndarray, smoothed: Smoothed) -> Points:
     for _ in range(4):
         drive = points.drive * (0.9 * _local_energy(smoothed) + 0.1)
         points = points.changed(drive=np.clip(drive, 1e-4, 1e6))

@@ -5,22 +5,23 @@ are grouped by the variance that was predicted for them. Where a group's 95% int
 more or fewer than that, the field's sd is scaled until they do; chance alone changes nothing.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, special
+from scipy import ndimage
 
-from planted.fields import likelihood
+from planted.fields import likelihood, uncertainty
 from planted.fields.estimate import Estimate, Problem
 
 _Z = 1.96
 _BLOCKS, _SINGLES = 0.12, 0.05
 """The shares of the data that one fold hides."""
 _FEWEST, _GROUP = 20, 250
-_WANTED, _MOST_FOLDS = 1200, 10
+_WANTED, _MOST_FOLDS, _MOST_GRID_FOLDS = 1200, 10, 4
 """Folds are added until this many values have been hidden."""
 _FACTORS = (0.3, 10.0)
 
@@ -33,28 +34,29 @@ class Fold(NamedTuple):
     patch: np.ndarray
 
 
-def folds(problem: Problem, known: np.ndarray, rng: np.random.Generator) -> list[Fold]:
-    """Choose among the `known` data what to hide."""
-    if (count := np.count_nonzero(known)) < _FEWEST:
-        return []
-    number = min(math.ceil(_WANTED / (count * (_BLOCKS + _SINGLES))), _MOST_FOLDS)
-    if problem.places is None:
-        shapes, number = _shifted_gaps(known, rng), min(number, 3)
-    else:
-        shapes = _balls(problem, known, rng)
-        if problem.places.shape[1] > 1:  # Holes in a map are few, and each holds many data.
-            number = min(math.ceil(8 * _WANTED / (count * (_BLOCKS + _SINGLES))), _MOST_FOLDS)
-    turn, chosen = rng.random(known.shape, np.float32), []
-    share = _SINGLES * (1 if number < 3 else 2)
-    for index, (patch, _) in enumerate(zip(shapes, range(number), strict=False)):
-        single = known & (patch < 0) & (turn // share == index)
+def folds(problem: Problem, known: np.ndarray, rng: np.random.Generator) -> Iterator[Fold]:
+    """Choose among the `known` data what to hide, turn after turn."""
+    count = np.count_nonzero(known)
+    shapes = _shifted_gaps(known, rng) if problem.places is None else _balls(problem, known, rng)
+    share = _SINGLES * (1 if count > 2000 else 2)
+    turn = rng.random(known.shape, np.float32) // share
+    for index, patch in zip(range(_MOST_FOLDS * (count >= _FEWEST)), shapes, strict=False):
+        single = known & (patch < 0) & (turn == index)
         hidden = single | (known & (patch >= 0))
         if 0 < np.count_nonzero(hidden) < 0.6 * count:
             own = patch.max() + 1 + np.arange(np.count_nonzero(hidden))
-            chosen.append(
-                Fold(hidden, single[hidden], np.where(single[hidden], own, patch[hidden]))
-            )
-    return chosen
+            patch = np.where(single[hidden], own, patch[hidden]) * _MOST_FOLDS + index
+            yield Fold(hidden, single[hidden], patch)
+
+
+def is_enough(problem: Problem, held: list[pd.DataFrame]) -> bool:
+    """A few turns can show that the error bars hold, but more are needed to correct them."""
+    table = pd.concat(held)
+    if problem.places is None and len(held) >= _MOST_GRID_FOLDS:
+        return True
+    if len(table) < _WANTED or len(table) > 10 * _WANTED:
+        return len(table) >= _WANTED
+    return all(_factor(part) == 1 for _, part in table.groupby("single"))
 
 
 def _shifted_gaps(known: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -95,6 +97,11 @@ def _balls(problem: Problem, known: np.ndarray, rng: np.random.Generator) -> Ite
     scale = 1.0 if alike else 1 / np.where(extent > 0, extent, 1)
     tree = KDTree(places * scale, balanced_tree=False, compact_nodes=False)
     some = rng.integers(len(places), size=100)
+    if problem.at is not None and places.shape[1] > 1:
+        values, beside = problem.values[known], tree.query(tree.data[some], [2])[1].ravel()
+        _, level, sizes = np.unique(values, return_inverse=True, return_counts=True)
+        if np.mean(values[some] == values[beside]) > 0.8 and sizes.max() < _BLOCKS * len(values):
+            yield from _contours(level, known, rng)
     few = int(np.clip(len(places) // 60, 3, 20))
     radii = tree.query(tree.data[some], [few])[0].ravel()
     if len(wanted):
@@ -114,38 +121,34 @@ def _balls(problem: Problem, known: np.ndarray, rng: np.random.Generator) -> Ite
         yield patch
 
 
+def _contours(
+    level: np.ndarray, known: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Data that were traced along contours. Other places lie on none, so they are hidden whole."""
+    stride, patch = round(1 / _BLOCKS), np.full(len(known), -1)
+    for turn in itertools.cycle(rng.permutation(stride)):
+        patch[known] = np.where(level % stride == turn, np.arange(len(level)) // _FEWEST, -1)
+        yield patch
+
+
 def held_out(
-    problem: Problem, estimate: Estimate, chosen: list[Fold], rng: np.random.Generator
+    problem: Problem, estimate: Estimate, fold: Fold, rng: np.random.Generator
 ) -> pd.DataFrame:
     """A row for each hidden value: its error, and the variances of the field and the noise."""
     assert estimate.predict is not None
-    parts = []
-    for number, (hidden, single, patch) in enumerate(chosen):
-        mean, variance = estimate.predict(hidden)
-        error = deviation = problem.values[hidden] - mean
-        noise = estimate.noise[hidden] ** 2
-        if problem.photons is not None:
-            level = np.zeros(hidden.shape)
-            level[hidden] = mean
-            size = problem.photons.size[hidden]
-            noise = likelihood.variance(problem, level)[hidden] + 1e-4 * size**2
-            if problem.noise is None:
-                deviation = np.sqrt(noise) * _normal_score(error / size, noise / size**2, rng)
-        columns = {"error": error, "deviation": deviation, "variance": variance, "noise": noise}
-        parts.append(
-            pd.DataFrame(columns).assign(single=single, patch=patch * len(chosen) + number)
-        )
-    table = pd.concat(parts, ignore_index=True)
-    table["variance"] = np.maximum(table["variance"], 1e-12 * table["noise"] + 1e-300)
-    return table
-
-
-def _normal_score(excess: np.ndarray, rate: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The Gaussian deviate as rare as each count, with ties between counts broken by chance."""
-    count = np.maximum(np.rint(rate + excess), 0)
-    below = np.where(count > 0, special.pdtr(np.maximum(count - 1, 0), rate), 0)
-    score = special.ndtri(rng.uniform(below, np.maximum(special.pdtr(count, rate), below)))
-    return np.where(np.isfinite(score), score, excess / np.sqrt(rate))
+    hidden = fold.hidden
+    mean, variance = estimate.predict(hidden)
+    error = deviation = problem.values[hidden] - mean
+    noise = estimate.noise[hidden] ** 2
+    if problem.photons is not None:
+        level, size = np.zeros(hidden.shape), problem.photons.size[hidden]
+        level[hidden] = mean
+        noise = likelihood.variance(problem, level)[hidden] + 1e-4 * size**2
+        if problem.noise is None:
+            deviation = np.sqrt(noise) * likelihood.normal_score(error / size, noise / size**2, rng)
+    variance = np.maximum(variance, 1e-12 * noise + 1e-300)
+    columns = {"error": error, "deviation": deviation, "variance": variance, "noise": noise}
+    return pd.DataFrame(columns | {"single": fold.single, "patch": fold.patch})
 
 
 def calibrate(problem: Problem, estimate: Estimate, held: pd.DataFrame) -> None:
@@ -160,8 +163,8 @@ def calibrate(problem: Problem, estimate: Estimate, held: pd.DataFrame) -> None:
     if problem.at is None:
         seen = np.isfinite(problem.values) & ~estimate.outliers
         if problem.places is None:
-            pinholes = ~seen & (ndimage.uniform_filter(seen * 1.0, 3) > 0.6)
-            factor[pinholes] = narrow(estimate.sd[pinholes] ** 2)
+            holes = uncertainty.pinholes(seen)
+            factor[holes] = narrow(estimate.sd[holes] ** 2)
         own, noise = estimate.sd[seen] ** 2, estimate.noise[seen] ** 2
         # At a datum, only what its neighbours say of it was put to the test.
         theirs = np.maximum(1 - own / noise, 1e-6)

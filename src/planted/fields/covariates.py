@@ -68,11 +68,12 @@ def encode(
     if not columns:
         return None
     at_data, at_wanted = (np.column_stack(side) for side in zip(*columns.values(), strict=True))
+    missing = np.isnan(at_wanted)
     centre, scales = at_data[known].mean(axis=0), at_data[known].std(axis=0)
     at_data, at_wanted = (np.nan_to_num((side - centre) / scales) for side in (at_data, at_wanted))
     if np.linalg.matrix_rank(at_data[known]) < len(columns) or len(columns) > known.sum() - 3:
         raise PlantedError("The covariates repeat each other, or are too many. Leave some out.")
-    return Covariates(list(columns), scales, at_data, at_wanted)
+    return Covariates(list(columns), scales, at_data, at_wanted, missing)
 
 
 def on_grid(problem: Problem, solve: Callable[[Problem], Estimate]) -> Estimate:

@@ -25,6 +25,8 @@ class Covariates(NamedTuple):
     scales: np.ndarray
     seen: np.ndarray
     wanted: np.ndarray
+    missing: np.ndarray
+    """Which of `wanted` were not given."""
 
     def effects(self, coefficients: np.ndarray, covariance: np.ndarray) -> list[dict[str, Any]]:
         """What a unit of each adds to the field, from the coefficients of the columns."""

@@ -11,11 +11,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from planted.core import progress
 from planted.core.errors import PlantedError
 from planted.fields import checking, likelihood, scaling
 from planted.fields.estimate import Estimate, Problem
+
+Solver = Callable[[Problem, np.random.Generator], Estimate]
 
 _LEAST_COVERAGE = 0.85
 _WORST_FACTOR = 4.0
@@ -28,24 +31,51 @@ def posterior(problem: Problem, rng: np.random.Generator) -> Estimate:
     problem = _with_likelihood(problem)
     members = list((_on_grid if problem.places is None else _at_points)(problem, rng))
     estimate = members[0]
-    known = np.isfinite(problem.values) & ~estimate.outliers
-    # A stream of its own, so that asking for samples does not change the error bars.
-    own = np.random.default_rng(0)
-    if estimate.predict is not None and (folds := checking.folds(problem, known, own)):
+    if estimate.predict is not None:
         with progress.stage("Checking on hidden values"):
-            held = checking.held_out(problem, estimate, folds, own)
-            for rival in members[1:]:
-                if rival.predict is None or not rival.learned["found"]:
-                    continue
-                theirs = checking.held_out(problem, rival, folds, own)
-                if checking.is_better(theirs, than=held):
-                    estimate, held = rival, theirs
-        checking.calibrate(problem, estimate, held)
+            estimate = _checked(problem, members)
+    if problem.covariates is not None and "covariates" in estimate.learned:
+        # A covariate that is missing stands at its mean, and could be anywhere in its range.
+        effects = [term["effect"] for term in estimate.learned["covariates"]]
+        unknown = problem.covariates.missing @ (effects * problem.covariates.scales) ** 2
+        if unknown.any():
+            estimate.widen(np.sqrt(1 + unknown.reshape(estimate.sd.shape) / estimate.sd**2))
     _keep_positive(problem, estimate)
+    if problem.photons is not None and problem.noise is None and likelihood.are_few(problem):
+        # A few photons follow no bell curve, so each residual is the deviate that is as rare.
+        size, floor = problem.photons
+        rate = np.maximum(estimate.fitted - floor, 1e-4 * size) / size
+        known = np.isfinite(problem.values)
+        excess = (problem.values - floor) / size - rate
+        estimate.residual[known] = likelihood.normal_score(
+            excess[known], rate[known], np.random.default_rng(0)
+        )
     kind = "heavy-tailed" if estimate.outliers.any() else "gaussian"
     estimate.learned["likelihood"] = kind if problem.photons is None else "poisson"
     estimate.learned["fits"] = _fits(estimate)
     return estimate
+
+
+def _checked(problem: Problem, members: list[Estimate]) -> Estimate:
+    """The member that predicts hidden values best, with its error bars calibrated on them."""
+    best, *rivals = members
+    rivals = [rival for rival in rivals if rival.predict is not None and rival.learned["found"]]
+    # A stream of its own, so that asking for samples does not change the error bars.
+    rng, chosen, parts = np.random.default_rng(0), [], []
+    for fold in checking.folds(problem, np.isfinite(problem.values) & ~best.outliers, rng):
+        chosen.append(fold)
+        parts.append(checking.held_out(problem, best, fold, rng))
+        if checking.is_enough(problem, parts):
+            break
+    if not parts:
+        return best
+    held = pd.concat(parts, ignore_index=True)
+    for rival in rivals:
+        parts = [checking.held_out(problem, rival, fold, rng) for fold in chosen]
+        if checking.is_better(theirs := pd.concat(parts, ignore_index=True), than=held):
+            best, held = rival, theirs
+    checking.calibrate(problem, best, held)
+    return best
 
 
 def _with_likelihood(problem: Problem) -> Problem:
@@ -90,20 +120,36 @@ def _at_points(problem: Problem, rng: np.random.Generator) -> Iterator[Estimate]
             )
         yield _in_logarithms(problem, solve, rng)
     elif problem.photons is not None:
-        level = likelihood.mean_level(problem, np.isfinite(problem.values))
-        even = replace(problem, noise=None, profile=np.sqrt(likelihood.variance(problem, level)))
-        yield likelihood.follow_brightness(solve(even, rng), problem)
+        yield _counts_at_points(problem, solve, rng)
     else:
         yield (linear := solve(problem, rng))
         kept = problem.values[np.isfinite(problem.values) & ~linear.outliers]
         wide = values.min() > 0 and kept.max() > 10 * kept.min() and scaling.skew(kept) > 1
-        if problem.model is None and wide and linear.predict is not None:
+        if problem.model is None and wide and linear.predict and problem.covariates is None:
             yield _in_logarithms(problem, solve, rng)
+
+
+def _counts_at_points(problem: Problem, solve: Solver, rng: np.random.Generator) -> Estimate:
+    """By their variances; but a few photons in even steps, with no period, are sources."""
+    assert problem.places is not None and problem.photons is not None
+    level = likelihood.least_level(problem)
+    even = replace(problem, noise=None, profile=np.sqrt(likelihood.variance(problem, level)))
+    estimate = likelihood.follow_brightness(solve(even, rng), problem, level)
+    steps = np.diff(problem.places, axis=0)
+    regular = steps.shape[1] == 1 and np.ptp(steps) < 0.01 * steps.min()
+    plain = problem.at is None and problem.covariates is None and problem.model is None
+    aperiodic = estimate.learned["found"] and not estimate.learned.get("lines")
+    if regular and plain and aperiodic and likelihood.are_few(problem):
+        from planted.fields.sources import reconstruct_sources
+
+        estimate = reconstruct_sources(problem, estimate.outliers, rng)
+        estimate.learned |= {"found": True, "lines": []}
+    return estimate
 
 
 def _in_logarithms(
     problem: Problem,
-    solve: Callable[[Problem, np.random.Generator], Estimate],
+    solve: Solver,
     rng: np.random.Generator,
 ) -> Estimate:
     """A log-normal field at points, whose noise is in proportion to it."""
@@ -123,6 +169,8 @@ def _in_logarithms(
     mean, variance = moments(inner.mean, inner.sd**2)
     learned = inner.learned | {"model": "lognormal"} if inner.predict else dict(inner.learned)
     learned.pop("extra_scatter", None)
+    for line in learned.get("lines", []):
+        line["amplitude"] *= float(np.nanmedian(problem.values))
     if learned["log_evidence"] is not None:
         learned["log_evidence"] -= logs.values[known & ~inner.outliers].sum()
     return replace(

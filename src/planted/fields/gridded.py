@@ -53,7 +53,7 @@ def members(problem: Problem, rng: np.random.Generator) -> Iterator[Estimate]:
         dark = free and scaling.is_dark(data[known])
         # Behind a blur, or with few photons, a Gaussian field rings below zero about each source.
         if (dark and problem.kernel is not None) or (free and likelihood.are_few(problem)):
-            yield reconstruct_sources(problem, lone, rng)
+            yield reconstruct_sources(problem, _apart_from_peaks(problem, lone), rng)
             return
         stationary = _stationary(problem, gaussian, instrument, units, lone, rng)
         yield stationary
@@ -80,6 +80,14 @@ def _gaussian(problem: Problem) -> tuple[Problem, np.ndarray]:
     if problem.outliers and (problem.operator is None or values.shape == problem.shape):
         lone = outliers.spikes(values, problem.errors())
     return problem, lone
+
+
+def _apart_from_peaks(problem: Problem, lone: np.ndarray) -> np.ndarray:
+    """Narrow stars stand alone beside each other's skirts, but not in the logarithm."""
+    if problem.photons is not None or not lone.any():
+        return lone
+    low, middle = np.nanquantile(problem.values, [0.02, 0.5])
+    return lone & outliers.spikes(np.arcsinh((problem.values - low) / (middle - low or 1.0)))
 
 
 def _grid(problem: Problem) -> Grid:

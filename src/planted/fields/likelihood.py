@@ -15,6 +15,7 @@ from planted.fields.estimate import Estimate, Photons, Problem
 _EMPTY = 0.1
 """The least share of pixels without a photon; an even field has it at 2.3 photons a pixel."""
 _DIMMEST = 0.3
+_FEWEST, _WINDOW = 40, 15
 
 
 def photons_in(values: np.ndarray) -> Photons | None:
@@ -22,27 +23,37 @@ def photons_in(values: np.ndarray) -> Photons | None:
 
     They are whole counts, or so many are empty that their floor and their step are plain to see.
     """
-    good = np.where(outliers.spikes(values) & (values < 0), np.nan, values).squeeze()
+    good = values.squeeze()
+    if (good < 0).any():
+        good = np.where(outliers.spikes(values) & (values < 0), np.nan, values).squeeze()
     finite = good[np.isfinite(good)]
-    floor = finite.min()
-    if good.ndim == 0 or np.ptp(finite) == 0:
+    if finite.size < _FEWEST or np.ptp(finite) == 0:
         return None
-    if np.mean(finite == floor) > _EMPTY:
+    floor = finite.min()
+    if (empty := np.mean(finite == floor)) > _EMPTY:
         size, tolerance = np.quantile(finite[finite > floor] - floor, 0.1, method="lower"), 1.5
     elif floor >= 0 and not (finite % 1).any():
         floor, size, tolerance = 0.0, 1.0, 1.15
     else:
         return None
-    expected = counts = (good - floor) / size
-    taps = noise_profile.finest_taps(good.ndim)
-    for axis in range(good.ndim):
+    counts = (good - floor) / size
+    if min(counts.shape) < 5:  # Too thin for differences across it.
+        counts = np.moveaxis(counts, np.argmax(counts.shape), -1).ravel()
+    expected, taps = counts, noise_profile.finest_taps(counts.ndim)
+    for axis in range(counts.ndim):
         expected = ndimage.correlate1d(expected, taps**2 / (taps @ taps), axis)
     detail = noise_profile.finest(counts)
     lit = np.isfinite(detail) & (expected > 0)
     if not lit.any():
         return None
     dispersion = np.minimum(detail[lit] ** 2 / expected[lit], 9).mean()
-    if not 1 / tolerance < dispersion < tolerance:
+    if dispersion > tolerance and empty > 0.5:
+        # Photons of unequal size, as after a division by the exposure, if the detail is white.
+        fine = np.mean(detail[np.isfinite(detail)] ** 2)
+        if np.nanmean(noise_profile.coarser(counts) ** 2) > tolerance * fine:
+            return None
+        size *= np.sum(detail[lit] ** 2) / np.sum(expected[lit])
+    elif not 1 / tolerance < dispersion < tolerance:
         return None
     return Photons(np.broadcast_to(float(size), values.shape), float(floor))
 
@@ -91,25 +102,58 @@ def mean_level(problem: Problem, known: np.ndarray) -> float:
     return floor + max(total, 0.5) / np.sum(1 / size)
 
 
-def follow_brightness(estimate: Estimate, problem: Problem) -> Estimate:
-    """Share out the variances of a filter that took the rate to be even."""
-    level = mean_level(problem, np.isfinite(problem.values) & ~estimate.outliers)
+def normal_score(excess: np.ndarray, rate: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The Gaussian deviate as rare as each count, with ties between counts broken by chance."""
+    count = np.maximum(np.rint(rate + excess), 0)
+    below = np.where(count > 0, special.pdtr(np.maximum(count - 1, 0), rate), 0)
+    score = special.ndtri(rng.uniform(below, np.maximum(special.pdtr(count, rate), below)))
+    return np.where(np.isfinite(score), score, excess / np.sqrt(rate))
+
+
+def least_level(problem: Problem) -> np.ndarray:
+    """The mean rate, or along a series any higher one that a datum's neighbours surely have."""
+    assert problem.photons is not None and problem.places is not None
+    known = np.isfinite(problem.values)
+    level = np.full(len(known), mean_level(problem, known))
+    if problem.places.shape[1] == 1:
+        order = np.flatnonzero(known)[np.argsort(problem.places[known, 0], kind="stable")]
+        exposure, floor = 1 / problem.photons.size[order], problem.photons.floor
+        counts = np.maximum(problem.values[order] - floor, 0) * exposure
+        total = ndimage.median_filter(counts, 3)  # A hot value is no rate.
+        total, time = (_WINDOW * ndimage.uniform_filter1d(x, _WINDOW) for x in (total, exposure))
+        level[order] = np.maximum(level[order], floor + (total - np.sqrt(np.abs(total))) / time)
+    return level
+
+
+def follow_brightness(
+    estimate: Estimate, problem: Problem, assumed: np.ndarray | None = None
+) -> Estimate:
+    """Share out the variances of a filter that `assumed` these rates, or else the mean rate."""
+    known = np.isfinite(problem.values) & ~estimate.outliers
+    level = there = np.broadcast_to(
+        mean_level(problem, known) if assumed is None else assumed, known.shape
+    )
+    if problem.at is not None and problem.places is not None:
+        order = np.argsort(problem.places[:, 0])
+        there = np.interp(problem.at[:, 0], problem.places[order, 0], level[order])
+    elif estimate.mean.shape != known.shape:
+        there = np.mean(level)
     assert problem.photons is not None
     size, floor = float(np.median(problem.photons.size)), problem.photons.floor
     read = 0.0 if problem.noise is None else float(np.median(problem.noise)) ** 2
 
-    def ratio(seen: np.ndarray) -> np.ndarray:
+    def ratio(seen: np.ndarray, level: np.ndarray) -> np.ndarray:
         return np.fmax((read + size * (seen - floor)) / (read + size * (level - floor)), _DIMMEST)
 
     def predict(hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert even is not None
         mean, spread = even(hidden)
-        return mean, spread * ratio(mean)
+        return mean, spread * ratio(mean, level[hidden])
 
-    even, at_data = estimate.predict, np.sqrt(ratio(estimate.fitted))
+    even, at_data = estimate.predict, np.sqrt(ratio(estimate.fitted, level))
     # A dark gap may hide something bright.
     unseen = np.clip(estimate.sd / np.median(estimate.sd) - 1, 0, 1)
-    estimate.widen(np.maximum(np.sqrt(ratio(estimate.mean)), unseen))
+    estimate.widen(np.maximum(np.sqrt(ratio(estimate.mean, there)), unseen))
     return replace(
         estimate,
         residual=estimate.residual / at_data,

@@ -50,6 +50,10 @@ def spikes(scaled: np.ndarray, noise: np.ndarray | float = 1.0) -> np.ndarray:
             # A code for missing data, such as -9999, is bad even where it fills a clump.
             if lone[scaled == extreme].mean() > 0.5:
                 lone |= scaled == extreme
+    if np.count_nonzero(lone) >= 8:
+        # Where nearly all that varies would go, as with a few photons, it is the signal.
+        varied = np.count_nonzero(np.isfinite(scaled) & (scaled != np.nanmedian(scaled)))
+        lone &= np.count_nonzero(lone) < 0.5 * varied
     return lone
 
 

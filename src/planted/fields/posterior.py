@@ -53,12 +53,13 @@ def on_grid(
     tolerance = _TOLERANCE * (10 if model == "edges" else 1)
     errors = errors + grid.map(lambda seed: wiener.sample(wiener.probe(seed), tolerance), seeds)
     fields = [wiener.field(error) for error in errors]
+    seen = wiener.weights > 0 if instrument.operator is None else None
     # These are drawn afresh, so that asking for samples does not change the error bars.
     draws = grid.map(
         lambda seed: wiener.field(wiener.sample(wiener.probe(seed), tolerance)),
         rng.spawn(problem.samples),
     )
-    variance = uncertainty.calibrated_variance(grid, rough, fields)
+    variance = uncertainty.calibrated_variance(grid, rough, fields, seen)
     if model == "edges":
         variance = np.minimum(variance, ceiling)
     if first_order:
@@ -66,7 +67,7 @@ def on_grid(
         expansion = _expand(learner, units.link.strength, variance, errors)
         mean, evidence = expansion.mean(), evidence + expansion.log_partition_shift()
         fields, draws = grid.map(expansion.sample, fields), grid.map(expansion.sample, draws)
-        variance = uncertainty.calibrated_variance(grid, rough, fields)
+        variance = uncertainty.calibrated_variance(grid, rough, fields, seen)
         fitted = instrument.view(units.link.line(mean, variance).value)
 
     if model == "lognormal" and learner.straightening is not None and not instrument.mixes:
@@ -148,12 +149,15 @@ def _predict(
         ),
         np.random.default_rng(0).spawn(min(count, 8)),
     )
+    shown = wiener.weights > 0
     if isinstance(units.link, Exponential) and not instrument.mixes:
-        variance = uncertainty.levelled(grid, rough, [wiener.field(error) for error in errors])
+        variance = uncertainty.levelled(
+            grid, rough, [wiener.field(error) for error in errors], shown
+        )
         mean, sd = units.moments(wiener.field(whitened)[grid.inside], variance[grid.inside])
         return mean[hidden], sd[hidden] ** 2
     rough = rough if full.slope is None else rough * np.maximum(full.slope**2, 1e-6)
-    variance = uncertainty.levelled(grid, rough, [wiener.observe(error) for error in errors])
+    variance = uncertainty.levelled(grid, rough, [wiener.observe(error) for error in errors], shown)
     seen = (wiener.observe(whitened) + learner.data - learner.target)[grid.inside].astype(float)
     mean = units.baseline + units.scale * seen
     return mean[hidden], units.scale**2 * variance[grid.inside][hidden].astype(float)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from scipy import fft, sparse
 
+from planted.core.threads import thread_count
 from planted.fields.instrument import optical_transfer
 
 _DENSE = 600
@@ -38,6 +39,7 @@ class Scales:
             for n, far, rim in zip(self.extent, reach, rims, strict=True)
         )
         self.blur = None if kernel is None else optical_transfer(kernel, self.padded, np.float32)
+        self._reverse = np.ones(()) if self.blur is None else self.blur.conj()
         self.widths = [0, *(2**n for n in range(int(math.log2(max(max(shape) / 4, 1))) + 1))]
         self._bases = [[_basis(n, width) for n in self.extent] for width in self.widths[1:]]
         self.lattices = [self.extent, *(tuple(b.shape[1] for b in axes) for axes in self._bases)]
@@ -64,19 +66,31 @@ class Scales:
     def observe(self, amounts: np.ndarray) -> np.ndarray:
         """The blurred field in the frame."""
         field = self.field(amounts)
-        if self.blur is not None:
-            field = fft.irfftn(fft.rfftn(field, self.padded) * self.blur, self.padded)
-        return field[self.frame]
+        if self.blur is None:
+            return field
+        return self._convolve(field, self.blur, self.frame)
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """The transpose of `observe`."""
-        field = np.zeros(self.extent if self.blur is None else self.padded, np.float32)
+        field = np.zeros(self.extent, np.float32)
         field[self.frame] = values
         if self.blur is not None:
-            field = fft.irfftn(fft.rfftn(field) * self.blur.conj(), self.padded)
-            field = np.ascontiguousarray(field[tuple(map(slice, self.extent))])
+            field = self._convolve(field, self._reverse, tuple(map(slice, self.extent)))
         coarser = [_along_axes([b.T for b in axes], field).ravel() for axes in self._bases]
         return np.concatenate([field.ravel(), *coarser])
+
+    def _convolve(self, field: np.ndarray, blur: np.ndarray, kept: tuple[slice, ...]) -> np.ndarray:
+        """One axis at a time, so that rows of padding, and rows to be cut, are not transformed."""
+        last, workers = field.ndim - 1, thread_count() if field.size > 100_000 else 1
+        modes = fft.rfft(field, self.padded[last], workers=workers)
+        for axis in reversed(range(last)):
+            modes = fft.fft(modes, self.padded[axis], axis, overwrite_x=True, workers=workers)
+        modes *= blur
+        for axis in range(last):
+            modes = fft.ifft(modes, axis=axis, overwrite_x=True, workers=workers)
+            modes = modes[(*[slice(None)] * axis, kept[axis])]
+        field = fft.irfft(modes, self.padded[last], workers=workers)
+        return np.ascontiguousarray(field[..., kept[last]])
 
     def around(self, amounts: np.ndarray) -> np.ndarray:
         """The sum of each amount and its neighbours on its own lattice."""

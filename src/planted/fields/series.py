@@ -56,10 +56,13 @@ class _Fit:
         """Given the whole values, so that the terms' priors act on their whole sizes."""
         points = self.points.without(self.bad | hidden)
         whole = points.changed(values=points.values + self.sizes @ self.terms.seen)
-        if np.any(hidden):  # How restless a gap is, is not known.
+        if np.any(hidden) and points.drive.std() > 0:
+            # How restless a gap is must be learned without its data, as for a real one.
             shown = np.flatnonzero(~np.asarray(hidden))
+            rest, bad = self.points.take(shown), self.bad[shown]
+            rest = bursts.adapt_drive(self.model, rest, bad, self.model.smooth(rest.without(bad)))
             following = np.minimum(np.searchsorted(shown, np.arange(len(points))), len(shown) - 1)
-            whole = whole.changed(drive=points.drive[shown[following]])
+            whole = whole.changed(drive=rest.drive[following])
         return smoothing.posterior(self.model, whole, self.terms, **options)  # type: ignore[arg-type]
 
     def score(self) -> float:

@@ -27,8 +27,8 @@ class ShotNoise(NamedTuple):
     pure: bool
 
 
-def against(misfit: np.ndarray, level: np.ndarray) -> tuple[float, float]:
-    """a and b, from what a fit of this brightness leaves. `misfit` has NaN in the gaps."""
+def against(misfit: np.ndarray, level: np.ndarray) -> tuple[float, float, float]:
+    """a, b and where l starts, from what a fit of this brightness leaves, with NaN in the gaps."""
     from scipy.optimize import nnls
 
     detail = noise_profile.finest(misfit.squeeze()).reshape(misfit.shape)
@@ -36,14 +36,15 @@ def against(misfit: np.ndarray, level: np.ndarray) -> tuple[float, float]:
         detail = misfit
     usable = np.isfinite(detail)
     levels, energies, counts = _groups(level[usable], detail[usable], _EDGES + _BRIGHT_EDGES)
-    terms = np.column_stack([np.ones_like(levels), np.maximum(levels, 0)])
+    # A camera's offset or a bright sky comes before the light whose noise grows.
+    terms = np.column_stack([np.ones_like(levels), levels - levels[0]])
     expected = energies = np.maximum(energies, 1e-8)
     for _ in range(3):
-        # No group counts as very precise, since the law itself is only roughly true.
-        trust = np.sqrt(np.minimum(counts, 300)) / expected
+        # No group counts as very precise, and misfit at bright spots must not raise the rest.
+        trust = np.sqrt(np.minimum(counts, 300)) / np.maximum(expected, energies)
         fitted = nnls(terms * trust[:, None], energies * trust)[0]
-        expected = np.maximum(terms @ fitted, 1e-8)
-    return max(float(fitted[0]), 0.1 * energies.min()), float(fitted[1])
+        expected = terms @ fitted
+    return max(float(fitted[0]), 0.1 * energies.min()), float(fitted[1]), float(levels[0])
 
 
 def _groups(

@@ -71,10 +71,11 @@ class _Smoothness:
 
 
 class _Noise(NamedTuple):
-    """A datum's variance is `steady` plus `gain` times its expectation."""
+    """A datum's variance is `steady` plus `gain` times what its expectation has over `dark`."""
 
     steady: np.ndarray | float
     gain: np.ndarray | float
+    dark: float = 0.0
 
 
 class _Fit:
@@ -93,7 +94,8 @@ class _Fit:
 
     def variance(self) -> np.ndarray:
         """Of each datum."""
-        return self.noise.steady + self.noise.gain * np.maximum(self.seen, self.dimmest)
+        steady, gain, dark = self.noise
+        return steady + gain * np.maximum(self.seen - dark, 0 if self.learn else self.dimmest)
 
     def improve(self) -> None:
         """One round."""

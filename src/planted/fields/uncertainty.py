@@ -8,11 +8,13 @@ function of the map, and then correct it locally, as far as held-out samples bea
 import math
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, ndimage
 
 from planted.fields.grid import Grid
 from planted.fields.wiener import Filter
 
+_FEW = 200
+"""A level measured on fewer sampled values than this is trusted only in part."""
 _WIDTHS = (16.0, 6.0, 2.5, 1.0, 0.0)
 
 
@@ -26,9 +28,26 @@ def rough_variance(wiener: Filter) -> np.ndarray:
     return variance
 
 
-def levelled(grid: Grid, rough: np.ndarray, samples: list[np.ndarray]) -> np.ndarray:
-    """The rough map, at the level that zero-mean posterior samples give it."""
-    return rough * _level(np.log(rough), _mean_square(samples) / rough, grid.inside)
+def pinholes(seen: np.ndarray) -> np.ndarray:
+    """Gaps with data nearly all around."""
+    return ~seen & (ndimage.uniform_filter(seen.astype(np.float32), 3) > 0.6)
+
+
+def levelled(
+    grid: Grid, rough: np.ndarray, samples: list[np.ndarray], seen: np.ndarray | None = None
+) -> np.ndarray:
+    """The rough map, at the level that zero-mean posterior samples give it.
+
+    The map errs in its own way at pinholes, which are told apart if `seen` marks the data.
+    """
+    position, squares = np.log(rough), _mean_square(samples)
+    variance = rough * _level(position, squares / rough, grid.inside)
+    if seen is not None and (holes := pinholes(seen[grid.inside])).any():
+        own = variance[grid.inside]
+        ratios, count = squares[grid.inside] / own, _FEW / len(samples)
+        for kind in (holes, seen[grid.inside]):
+            own[kind] *= (ratios[kind].sum() + count) / (kind.sum() + count)
+    return variance
 
 
 def leverage(wiener: Filter, variance: np.ndarray, errors: list[np.ndarray]) -> np.ndarray:
@@ -41,9 +60,11 @@ def leverage(wiener: Filter, variance: np.ndarray, errors: list[np.ndarray]) -> 
     return local * float(seen / np.sum(local * slope))
 
 
-def calibrated_variance(grid: Grid, rough: np.ndarray, samples: list[np.ndarray]) -> np.ndarray:
+def calibrated_variance(
+    grid: Grid, rough: np.ndarray, samples: list[np.ndarray], seen: np.ndarray | None = None
+) -> np.ndarray:
     """diag(D), from a rough map and an even number of zero-mean posterior samples."""
-    variance = levelled(grid, rough, samples)
+    variance = levelled(grid, rough, samples, seen)
     ratios = [_mean_square(half) / variance for half in (samples[::2], samples[1::2])]
     best, correction = sum(float(ratio[grid.inside].mean()) for ratio in ratios) - 0.004, None
     for width in _WIDTHS:

@@ -21,7 +21,9 @@ def unstructured(
     known = np.isfinite(values) & ~outliers
     level = values[known][0] + np.average(values[known] - values[known][0], weights=sd[known] ** -2)
     if noise is None:
-        sd = sd * np.sqrt(np.sum(((values - level) / sd)[known] ** 2) / max(known.sum() - 1, 1))
+        scatter = np.sum(((values - level) / sd)[known] ** 2) / max(known.sum() - 1, 1)
+        # Counts are at least as noisy as Poisson's law says, even if all are zero.
+        sd = sd * np.sqrt(scatter if problem.photons is None else max(scatter, 1))
     weights = sd[known] ** -2.0 if sd[known].all() else np.ones(np.count_nonzero(known))
     typical = float(np.median(sd[known]))
     residual = (values - level) / np.where(sd > 0, sd, 1)

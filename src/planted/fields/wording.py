@@ -25,12 +25,13 @@ def describe(result: "Reconstruction") -> list[str]:
     unit = f" {summary['unit']}" if "unit" in summary else ""
     known = int(np.isfinite(result.data).sum())
     extent = f"{known:,} values ({1 - known / result.data.size:.0%} missing)"
+    about = "the covariates' effects" if "covariates" in summary else "a constant"
     if summary.get("fits") is False:
         verdict = f"No model fits these {extent}: treat the result and its error bars with doubt."
     elif summary["found"]:
         verdict = f"Found {_MODELS[summary['model']]} in {extent}."
     else:
-        verdict = f"Found no field: {extent} look like independent noise about a constant."
+        verdict = f"Found no field: {extent} look like independent noise about {about}."
     elsewhere = "in the gaps" if result.settings.get("at") is None else "where it was asked for"
     errors = [
         f"{summary[key]:.3g}{unit} {place}"
@@ -52,7 +53,8 @@ def _check(result: "Reconstruction") -> Iterator[str]:
     if not (check := result.check).empty:
         held = " and ".join(f"{row.coverage:.0%} of {row.hidden}" for row in check.itertuples())
         factor = max(check["factor"], key=lambda factor: abs(math.log(factor)))
-        scaled = f", once the sd was scaled by about {factor:.2g}" * (abs(factor - 1) > 0.05)
+        where = " in gaps" * bool(result.settings["psf"])
+        scaled = f", once the sd{where} was scaled by about {factor:.2g}" * (abs(factor - 1) > 0.05)
         yield f"With data hidden as a test, the 95% intervals held {held}{scaled}."
 
 

@@ -42,7 +42,9 @@ def write_light_curve(path: Path, table: pd.DataFrame, origin: dict[str, Any]) -
 
     units = [*(origin["coordinate_units"] or [None]), origin["unit"], origin["unit"]]
     columns = [
-        fits.Column(name.upper(), "D", unit, array=table[name].to_numpy(float))
+        fits.Column(name.upper(), "26A", array=np.datetime_as_string(table[name].to_numpy(), "us"))
+        if table[name].dtype.kind == "M"
+        else fits.Column(name.upper(), "D", unit, array=table[name].to_numpy(float))
         for name, unit in zip(table.columns, units, strict=False)
     ]
     written = fits.BinTableHDU.from_columns(columns, name="LIGHTCURVE")
