@@ -3,12 +3,13 @@
 A member is a likelihood (Gaussian, with a heavy tail of outliers, or Poisson), a link (linear or
 positive) and a prior. Each layout has its own fast solvers, which learn their members' numbers
 by the evidence. Where several members could describe the data, each predicts the same hidden
-values, and the plainest is kept unless another is clearly better. Those values then calibrate the
+values, and the safest is kept unless another is clearly better. Those values then calibrate the
 error bars.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def posterior(problem: Problem, rng: np.random.Generator) -> Estimate:
             estimate = _checked(problem, members)
     if problem.covariates is not None and "covariates" in estimate.learned:
         # A covariate that is missing stands at its mean, and could be anywhere in its range.
-        effects = [term["effect"] for term in estimate.learned["covariates"]]
+        effects = np.array([term["effect"] for term in estimate.learned["covariates"]])
         unknown = problem.covariates.missing @ (effects * problem.covariates.scales) ** 2
         if unknown.any():
             estimate.widen(np.sqrt(1 + unknown.reshape(estimate.sd.shape) / estimate.sd**2))
@@ -167,7 +168,9 @@ def _in_logarithms(
         return moments(*inner.predict(hidden))
 
     mean, variance = moments(inner.mean, inner.sd**2)
-    learned = inner.learned | {"model": "lognormal"} if inner.predict else dict(inner.learned)
+    learned: dict[str, Any] = (
+        inner.learned | {"model": "lognormal"} if inner.predict else dict(inner.learned)
+    )
     learned.pop("extra_scatter", None)
     for line in learned.get("lines", []):
         line["amplitude"] *= float(np.nanmedian(problem.values))

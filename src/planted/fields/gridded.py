@@ -32,7 +32,7 @@ _QUIETEST_REGION = 0.1
 
 
 def members(problem: Problem, rng: np.random.Generator) -> Iterator[Estimate]:
-    """The posterior under each model that could describe the data, the plainest first."""
+    """The posterior under each model that could describe the data, the safest first."""
     gaussian, lone = _gaussian(problem)
     instrument = Instrument(_grid(problem), problem.kernel, problem.operator)
     known, data, weights = _without(gaussian, lone)
@@ -56,9 +56,10 @@ def members(problem: Problem, rng: np.random.Generator) -> Iterator[Estimate]:
             yield reconstruct_sources(problem, _apart_from_peaks(problem, lone), rng)
             return
         stationary = _stationary(problem, gaussian, instrument, units, lone, rng)
-        yield stationary
         if dark and np.nanmax(stationary.noise) > 2 * np.nanmedian(stationary.noise):
+            # Few hidden values fall on a lone source, so the model that keeps one goes first.
             yield reconstruct_sources(problem, stationary.outliers, rng)
+        yield stationary
 
     for estimate in fitted():
         estimate.learned["found"] = bool(structured or varies)

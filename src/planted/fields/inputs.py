@@ -20,7 +20,8 @@ def real_array(name: str, given: Any) -> np.ndarray:
     """As floats, with NaN for whatever is masked, missing or infinite."""
     try:
         if isinstance(given, pd.Series | pd.DataFrame):
-            given = given.to_numpy(na_value=np.nan)
+            plain = all(isinstance(dtype, np.dtype) for dtype in np.ravel(given.dtypes))
+            given = given.to_numpy() if plain else given.to_numpy(object, na_value=np.nan)
         array = np.asanyarray(given)
         if array.dtype.kind not in "biufO":
             raise TypeError
