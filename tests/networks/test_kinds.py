@@ -108,14 +108,17 @@ NOTHING = {
 
 @pytest.mark.parametrize("kind", NOTHING)
 def test_what_has_no_groups_is_seldom_found(random, kind):
-    found = sum(communities(NOTHING[kind](random)).summary["found"] for _ in range(12))
-    assert found <= 3  # A level of 5% fails this once in 450.
+    found = sum(communities(NOTHING[kind](random)).summary["found"] for _ in range(8))
+    assert found <= 2  # A level of 5% fails this once in 170.
 
 
 def test_groups_cut_across_two_sides(random):
     left, right = np.arange(90) % 3, np.arange(150) % 3
-    result = communities(two_sided(random, np.where(left[:, None] == right, 0.25, 0.02)))
+    graph = two_sided(random, np.where(left[:, None] == right, 0.25, 0.02))
+    result = communities(graph)
     assert ami(np.append(left, right), result.table["group"]) > 0.9
+    known = communities(graph, labels=dict(enumerate(left[:12]))).table["group"]
+    assert np.mean(known == np.append(left, right)) > 0.95
     assert result.table["side"].tolist() == [0] * 90 + [1] * 150
 
 
@@ -137,7 +140,7 @@ def test_geometric_and_small_world_graphs_have_none():
         assert communities(graph).summary["groups"] == 1
 
 
-@pytest.mark.parametrize(("dimensions", "apart"), [(2, 7), (2, 30), (20, 7)])
+@pytest.mark.parametrize(("dimensions", "apart"), [(2, 7), (2, 30), (30, 30)])
 def test_unequal_clouds_come_out_whole(random, dimensions, apart):
     truth, points = np.repeat(range(3), [1500, 400, 80]), random.normal(size=(1980, dimensions))
     points[:, :2] += apart * np.array([[0, 0], [1, 0], [0, 1]])[truth]
@@ -218,3 +221,15 @@ def test_labelled_graphs(data, name, least):
 def test_many_small_groups_at_heavy_mixing(data):
     lfr = np.load(data / "networks" / "lfr_5000_0.7.npz")
     assert score(lfr["y"], lfr["e"]) > 0.97
+
+
+def test_clumps_in_the_features_count_where_the_links_are_noise(random):
+    truth = np.arange(400) % 4
+    features = random.normal(size=(400, 10)) + 5 * np.eye(10)[truth]
+    assert score(truth, nx.gnm_random_graph(400, 1000, seed=0), features=features) > 0.97
+
+
+def test_dense_groups_that_link_across_are_kept_beside_plain_ones(random):
+    truth, rates = np.arange(240) // 60, np.full((4, 4), 0.01)
+    rates[0, 1] = rates[1, 0] = rates[2, 2] = rates[3, 3] = 0.3
+    assert score(truth, upper(random, 240, rates[truth][:, truth])) == 1

@@ -75,13 +75,31 @@ class Description:
 
     def borne_out(self, groups: Array) -> bool:
         """Whether the links between groups found without them differ from chance, by a G-test."""
-        count = groups.max() + 1
-        pairs = groups[self.ends[0]].astype(np.int64) * count + groups[self.ends[1]]
-        stubs = np.bincount(pairs, minlength=count**2).reshape(count, count)
-        stubs = stubs + stubs.T
+        count, stubs = groups.max() + 1, self._stubs(groups)
         expected = np.outer(stubs.sum(axis=1), stubs.sum(axis=1)) / max(stubs.sum(), 1)
         statistic = special.rel_entr(stubs, expected).sum()
         return bool(special.chdtrc(count * (count - 1) / 2, statistic) < 0.01)
+
+    def is_flat(self, groups: Array) -> bool:
+        """Whether the links between groups fall evenly, so that no coarser level is real."""
+        stubs, count = self._stubs(groups), groups.max() + 1
+        np.fill_diagonal(stubs, 0)
+        leaving, apart = stubs.sum(axis=1), ~np.eye(count, dtype=bool)
+        if count <= 3 or not leaving.all():
+            return count <= 2
+        rates = np.sqrt(leaving)
+        for _ in range(30):
+            rates = np.sqrt(rates * leaving / (rates.sum() - rates))
+        expected = np.outer(rates, rates)[apart]
+        statistic = np.sum((stubs[apart] - expected) ** 2 / expected) / 2
+        return bool(special.chdtrc(count * (count - 3) / 2, statistic) > 1e-3)
+
+    def _stubs(self, groups: Array) -> Array:
+        """(groups, groups): the ends of links between each pair."""
+        count = groups.max() + 1
+        pairs = groups[self.ends[0]].astype(np.int64) * count + groups[self.ends[1]]
+        stubs = np.bincount(pairs, minlength=count**2).reshape(count, count)
+        return stubs + stubs.T
 
 
 def partition_cost(sizes: Array) -> float:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from planted.networks.blocks import Problem
 from planted.networks.contextual import centred_product, joint_product, joint_spectrum
@@ -190,6 +190,23 @@ def clumps(features: Features) -> float:
     if features.few:
         p_value = max(p_value, _VALLEYS * _normal_tail(max(map(_valley, spikes.T))))
     return min(count * p_value, 1.0)
+
+
+def parted(features: Features, groups: np.ndarray) -> float:
+    """The p-value for clumps, from clusters of the features: is each half empty toward its nearest?
+
+    Along the line between two centres, one smooth cloud has at least half as many nodes in the
+    middle as at either centre. The median over the clusters counts.
+    """
+    points, scores = features.scores * features.spreads, []
+    centres = np.array([points[groups == own].mean(axis=0) for own in range(groups.max() + 1)])
+    for own, centre in enumerate(centres):
+        other = np.argsort(np.sum((centres - centre) ** 2, axis=1))[1]
+        axis = centres[other] - centre
+        along = (points[(groups == own) | (groups == other)] - centre) @ axis / (axis @ axis)
+        near, middle, far = (np.sum(np.abs(along - at) < 1 / 8) for at in (0, 0.5, 1))
+        scores.append(special.bdtr(middle, middle + min(near, far), 1 / 3))
+    return float(np.median(scores))
 
 
 def _valley(scores: np.ndarray) -> float:

@@ -34,6 +34,8 @@ class Direction:
         Whether nodes differ in how much they send rather than receive.
     baseline : float
         The nats that the best account without groups saves, over a coin for each link.
+    mixing : float
+        The part of that which is saved on where the links fall.
     """
 
     def __init__(self, links: Links, arrows: Array) -> None:
@@ -45,12 +47,13 @@ class Direction:
             np.where(along, targets, sources),
         )
         by_ids = _saved(np.array([along.sum()]), np.array([(~along).sum()]))
-        by_nodes, self._surprises = self._tendencies()
+        by_nodes, self.mixing, self._surprises = self._tendencies()
         self.baseline = max(by_ids, by_nodes, 0.0)
-        self.by_nodes = by_nodes > max(by_ids, 0)
         self._shortfall = self.baseline - max(by_nodes, 0.0)
         cycles = csgraph.connected_components(self.matrix(), connection="strong")[0] < links.nodes
         self.acyclic = not cycles and len(along) == links.edges
+        self.by_nodes = by_nodes > max(by_ids, 0) and not self.acyclic
+        self.mixing *= self.by_nodes
         if self.acyclic:
             # Without a cycle, some order of the nodes, which may be the lister's, explains all.
             self.baseline = self._shortfall = len(along) * math.log(2)
@@ -71,16 +74,17 @@ class Direction:
         pulls, spreads = summed(self._surprises), summed(self._surprises * (1 - self._surprises))
         pulls, spreads = (pulls - pulls.T)[upper], (spreads + spreads.T)[upper] + 1
         further = np.sum(pulls**2 / spreads - np.log(spreads)) / 2
-        return max(_saved(flows[upper], flows.T[upper]) - self.baseline, further - self._shortfall)
+        instead = _saved(flows[upper], flows.T[upper]) - (self.baseline - self.mixing)
+        return max(instead, further - self._shortfall)
 
-    def _tendencies(self) -> tuple[float, Array]:
-        """Laplace's evidence for the tendencies, and each link's chance of the other direction."""
+    def _tendencies(self) -> tuple[float, float, Array]:
+        """Laplace's evidence for the tendencies, its `mixing`, and each link's surprise."""
 
         def by_node(values: Array, sign: int) -> Array:
             sent = np.bincount(self.tails, values, self.nodes)
             return sent + sign * np.bincount(self.heads, values, self.nodes)
 
-        terms, best = np.zeros(self.nodes), (0.0, np.full(len(self.tails), 0.5))
+        terms, best = np.zeros(self.nodes), (0.0, 0.0, np.full(len(self.tails), 0.5))
         for spread in _SPREADS:
             for _ in range(_STEPS):
                 against = special.expit(terms[self.heads] - terms[self.tails])
@@ -95,7 +99,7 @@ class Direction:
             leanings = np.tanh(terms / 2)
             mixing = max(np.log1p(1e-9 - leanings[self.tails] * leanings[self.heads]).sum(), 0)
             if (evidence := fitted.sum() + mixing - cost / 2) > best[0]:
-                best = evidence, against
+                best = evidence, mixing, against
             else:
                 break
         return best

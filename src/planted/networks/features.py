@@ -20,6 +20,7 @@ Fields = Callable[[np.ndarray], np.ndarray]
 """From (nodes, groups) beliefs to each node's log-likelihood of being in each group."""
 
 _COMPONENTS = 32
+_MANY_VALUES = 20
 _RIDGE = 0.1
 """The clouds' shape is drawn this far toward that of all nodes, so none collapses to a point."""
 _COUNTS_WEIGHT = 0.6
@@ -45,6 +46,8 @@ class Features:
         only roughly.
     present : (nodes,) bool
         Which nodes have any features.
+    graded : bool
+        Whether every column takes many values, as no category or yes-or-no does.
     """
 
     scores: np.ndarray
@@ -52,6 +55,7 @@ class Features:
     faint: np.ndarray | None
     words: sparse.csr_array | None
     present: np.ndarray
+    graded: bool
 
     @property
     def counts(self) -> bool:
@@ -115,7 +119,11 @@ def prepare(values: np.ndarray | sparse.csr_array, random: np.random.Generator) 
     wide = matrix.shape[1] > _COMPONENTS and not sparse.issparse(matrix)
     faint = matrix if wide and spreads[0] ** 2 < _PLAIN else None
     words = (matrix > 0).astype(np.float32) if sparse.issparse(matrix) else None
-    return Features(left * math.sqrt(nodes), spreads, faint, words, present)
+    graded = isinstance(matrix, np.ndarray) and faint is None
+    if graded:
+        steps = np.diff(np.sort(matrix[:: 1 + nodes // 500], axis=0), axis=0)
+        graded = bool(np.count_nonzero(steps > 1e-4, axis=0).min() >= _MANY_VALUES)
+    return Features(left * math.sqrt(nodes), spreads, faint, words, present, graded)
 
 
 def _by_group(groups: np.ndarray) -> sparse.csr_array:

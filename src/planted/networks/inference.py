@@ -103,12 +103,15 @@ def communities(
     most = groups or int(np.clip(_CHOSEN_MESSAGES // per_group, 4, _CHOSEN_GROUPS))
     most = min(most, links.nodes)
 
+    labels = None if labels is None else labels[np.argsort(rank)]
+    if labels is not None and network.sides is not None and _name_sides(labels, network.sides):
+        network = network._replace(sides=None)
     problem = Problem(
         links,
         None if features is None else prepare(features[np.argsort(rank)], random),
-        None if labels is None else labels[np.argsort(rank)],
+        labels,
         corrected=degree_correction is not False,
-        sides=network.sides if labels is None else None,
+        sides=network.sides,
     )
     room = max(min(MOST_GROUPS, _MOST_PROBABILITIES // links.nodes), most)
     answer = Search(network, problem, groups, most, room, random).run(degree_correction is None)
@@ -118,6 +121,12 @@ def communities(
         if not used or words is not None:
             answer.beliefs = kept_apart(links, answer.beliefs, words, room)
     return _result(graph.noting(*answer.notes), network, rank, answer, names, settings)
+
+
+def _name_sides(labels: np.ndarray, sides: np.ndarray) -> bool:
+    """Whether both sides have labels and share none: then no group cuts across them."""
+    left, right = (set(labels[own & (labels >= 0)]) for own in (sides, ~sides))
+    return bool(left and right and not left & right)
 
 
 def _checked_groups(

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from planted.networks import moves
 from planted.networks.description import Description
+from planted.networks.triangles import like_blocks
 
 Array = np.ndarray
 
@@ -75,10 +76,24 @@ class Ladder:
                 break
             level = self.propose(graph, level.resolution * step)
             best = max(best, level, key=lambda level: level.gain)
+        if self._is_block_model(best):
+            same = [each for each in self.levels if abs(each.gain - best.gain) < 1e-6]
+            best = same[len(same) // 2]  # Refits are surest in the middle of a plateau.
+            best.stability, self.levels = 1.0, [each for each in self.levels if each not in same]
+            self.levels.append(best)
+            self.levels = [each for each in self.levels if each.count >= best.count]
+            return
         level, idle = first, 0
         while level.count > 2 and idle < 3:
             before, level = level, self.propose(graph, level.resolution / step, level.groups)
             idle = idle + 1 if level.count >= before.count else 0
+
+    def _is_block_model(self, level: Level) -> bool:
+        """Whether one rate between groups describes this level: then no other level need hold."""
+        description = self.description
+        if level.gain <= 0 or description.sides is not None or description.marks.weights:
+            return False
+        return description.is_flat(level.groups) and like_blocks(description.links, level.groups)
 
     def climb_weights(self, given: Array, *, groups: int = 0) -> None:
         """Climb again on the roots of the weights, which keeps a few heavy links from ruling.
@@ -106,7 +121,7 @@ class Ladder:
             near, far = (found + 1) / (expected + 1), (edges - found + 1) / (edges - expected + 1)
             scores = np.log(near / far) + weights.contrast(inside)[1]
             graph = description.plain._replace(scores=description.links.spread(scores.astype("f")))
-            before, level = level, self.propose(graph, near - far, level.groups)
+            before, level = level, self.propose(graph, near - far)
             if level.gain <= before.gain:
                 break
 
@@ -139,7 +154,8 @@ class Ladder:
         """The best partition into exactly so many groups, by joining those of finer levels."""
         finer = [level for level in self.levels if level.count >= groups]
         joined = []
-        for level in sorted(finer, key=lambda level: (level.count, -level.gain))[:4]:
+        nearest = sorted(finer, key=lambda level: (level.count, -level.gain))[:2]
+        for level in dict.fromkeys(nearest + sorted(finer, key=lambda level: -level.gain)[:2]):
             fewer = _joined(
                 level.graph, without_crumbs(level.graph, level.groups, groups + 200), groups
             )

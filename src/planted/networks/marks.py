@@ -116,9 +116,11 @@ def _outstanding(
     copies: list[sparse.csr_array],
     random: np.random.Generator,
 ) -> Array:
-    scale = sparse.diags_array((links.degrees + 2 * links.edges / links.nodes) ** -0.5)
+    """Each matrix is scaled as the Bethe Hessian is, so that no heavy node stands out alone."""
 
     def top(values: sparse.csr_array, count: int) -> tuple[Array, Array]:
+        squares = (abs(values) ** 2).sum(axis=1)
+        scale = sparse.diags_array((squares + squares.mean()) ** -0.5)
         scaled = scale @ values @ scale
         if links.nodes <= 8 * _VECTORS:
             strengths, vectors = np.linalg.eigh(scaled.toarray())
@@ -126,10 +128,10 @@ def _outstanding(
             start = random.standard_normal(links.nodes)
             strengths, vectors = eigsh(scaled, count, which="LA", v0=start, tol=0.01)
         order = np.argsort(-strengths)[:count]
-        return strengths[order], vectors[:, order]
+        return strengths[order], scale @ vectors[:, order]
 
     noise = _MARGIN * max(top(copy, 1)[0][0] for copy in copies)
     strengths, vectors = top(matrix, 1)
     if strengths[0] > noise:
         strengths, vectors = top(matrix, _VECTORS)
-    return scale @ vectors[:, strengths > noise]
+    return vectors[:, strengths > noise]

@@ -10,8 +10,8 @@ from scipy import sparse
 from planted.networks import triangles
 from planted.networks.description import Description
 from planted.networks.detection import LEVEL
-from planted.networks.ladder import Ladder, Level, without_crumbs
-from planted.networks.moves import renumbered, settle
+from planted.networks.ladder import Ladder, without_crumbs
+from planted.networks.moves import merged, renumbered, settle
 from planted.networks.simplify import Network
 from planted.networks.valleys import LEAST_P, join_tiles
 from planted.propagation import Links
@@ -22,6 +22,7 @@ FINEST = 4.0
 """The highest resolution at which finer levels are sought within the clouds."""
 _TILE_LINKS = 25_000
 """The resolution of the tiles is the number of links over this: tiles of a few hundred nodes."""
+_UNCUT = 0.97
 _FAINT = 0.1
 """A link lighter than this share of the upper quartile joins no neighbours."""
 _SCRAP = 0.01
@@ -32,7 +33,8 @@ def nearness_needed(network: Network) -> float | None:
     """How many times a block model's triangles the boundaries must hold, given these degrees.
 
     None if no neighbour graph has such degrees. Where two steps reach everyone, as among the
-    pupils of a school, groups overlap in triangles without any space, so more are needed.
+    pupils of a school, groups overlap in triangles without any space, so more are needed. Where all
+    nodes send equally many links, fewer are; in very many dimensions, only great hubs show.
     """
     links, degrees = network.links, network.links.degrees[network.links.degrees > 0]
     if network.sides is not None:
@@ -41,7 +43,7 @@ def nearness_needed(network: Network) -> float | None:
         sources, targets = links.ends()
         sent = np.bincount(np.append(sources[network.arrows >= 0], targets[network.arrows <= 0]))
         if sent.min() >= max(sent.max() - 1, 3):
-            return 1.0
+            return 0.7 if degrees.max() > 10 * np.median(degrees) else 1.0
     floor, mean = np.quantile(degrees, 0.01), degrees.mean()
     if floor >= 3 and np.mean(degrees <= 1.1 * floor) >= 0.1:
         return 1.1
@@ -50,28 +52,24 @@ def nearness_needed(network: Network) -> float | None:
     return None
 
 
-def clouds(
-    network: Network, ladder: Ladder, needed: float, tiles: Level | None
-) -> tuple[Array, float] | None:
-    """The natural groups, and the p-value against one smooth cloud; None for another kind of graph.
-
-    `tiles` may give small groups, for clouds so small and apart that the usual tiles cut none.
-    """
+def clouds(network: Network, ladder: Ladder, needed: float) -> tuple[Array, float] | None:
+    """The natural groups, and the p-value against one cloud; None for another kind of graph."""
     links, weights, description = network.links, network.weights, ladder.description
     if weights is not None and (faint := weights < _FAINT * np.quantile(weights, 0.75)).any():
         description = Description(links.subgraph(~faint))
-    if tiles is None:
-        rungs, resolution = (
-            Ladder(description, ladder.room, ladder.random),
-            links.edges / _TILE_LINKS,
-        )
-        for each in [0.5, 1.0, 2.0] if resolution < 1 else [max(resolution, 2.0)]:
-            probe = rungs.propose(description.plain, each)
-        tiles = max(rungs.levels, key=lambda level: (level.count > 1, level.gain))
-    else:
-        probe = tiles
-    if triangles.straddling(links, probe.groups) < needed:
+    rungs, resolution = Ladder(description, ladder.room, ladder.random), links.edges / _TILE_LINKS
+    for each in [0.5, 1.0, 2.0] if resolution < 1 else [max(resolution, 2.0)]:
+        probe = rungs.propose(description.plain, each)
+    # Clouds that are far apart are tiles themselves, and only a cut through them shows nearness.
+    while description.inside(probe.groups).mean() > _UNCUT and probe.resolution < links.nodes / 50:
+        probe = rungs.propose(description.plain, 2 * probe.resolution)
+    # Hubs, which high dimensions make, would need many links to each other in a block model.
+    hubs = links.degrees > 3 * np.median(links.degrees)
+    if triangles.straddling(links.without(hubs) if hubs.any() else links, probe.groups) < needed:
         return None
+    tiles = max(
+        rungs.levels[: 3 if resolution < 1 else 1], key=lambda level: (level.count > 1, level.gain)
+    )
     return _natural(description, tiles.groups)
 
 
@@ -92,7 +90,10 @@ def _natural(description: Description, tiles: Array) -> tuple[Array, float]:
     if not groups.any():
         return groups, p_value if p_value > LEVEL else 1.0
     settled = without_crumbs(description.plain, settle(description.plain, 0.0, groups))
-    if p_value > LEVEL:  # No link joins the clouds: that is the deepest valley of all.
+    joined = np.diff(merged(description.plain, groups).starts)
+    if (
+        p_value > LEVEL or not joined.all()
+    ):  # No link joins some cloud: that is the deepest valley of all.
         p_value = LEAST_P
     return settled if settled.max() == groups.max() else groups, p_value
 

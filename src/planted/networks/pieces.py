@@ -2,8 +2,8 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
+from planted.core.jit import kernel
 from planted.propagation import Links
 
 Array = np.ndarray
@@ -17,11 +17,13 @@ def kept_apart(links: Links, beliefs: Array, words: sparse.csr_array | None, mos
 
     Pieces that share a column of `words` are one. There are at most `most` groups in the end.
     """
-    graph = links.matrix()
-    if words is not None:
-        graph = sparse.block_array([[graph, words], [words.T, None]], format="csr")
-    # For a symmetric matrix, strong components are the same, and need no transpose.
-    pieces = csgraph.connected_components(graph, connection="strong")[1][: links.nodes]
+    if words is None:
+        pieces = _pieces(links.starts, links.neighbours)
+    else:
+        graph = sparse.block_array([[links.matrix(), words], [words.T, None]], format="csr")
+        pieces = _pieces(graph.indptr.astype(np.int32), graph.indices.astype(np.int32))[
+            : links.nodes
+        ]
     cycles = np.bincount(pieces, links.degrees / 2 - 1) + 1
     if np.count_nonzero(cycles >= _CYCLES) < 2:
         return beliefs
@@ -39,3 +41,22 @@ def kept_apart(links: Links, beliefs: Array, words: sparse.csr_array | None, mos
         else:
             wider[rows, column], wider[rows, group] = wider[rows, group], 0
     return wider
+
+
+@kernel
+def _pieces(starts: Array, neighbours: Array) -> Array:
+    """The lowest node of each node's piece, by union and find, which is quicker than SciPy."""
+    roots = np.arange(len(starts) - 1).astype(np.int32)
+    for node in range(len(roots)):
+        own = node
+        for slot in range(np.uint32(starts[node]), np.uint32(starts[node + 1])):
+            other = neighbours[slot]
+            if other < node:
+                while roots[other] != other:
+                    roots[other] = roots[roots[other]]
+                    other = roots[other]
+                roots[max(own, other)] = min(own, other)
+                own = min(own, other)
+    for node in range(len(roots)):
+        roots[node] = roots[roots[node]]
+    return roots

@@ -109,7 +109,8 @@ def from_marks(
     best = fit(problem, start / start.sum(axis=1, keepdims=True), best.form, 100)
     # The links' own part is left to the rank test, whose null is exact for a simple graph.
     bare = fit(replace(problem, marks=None), best.beliefs, best.form, sweeps)
-    saved = 0.0 if acyclic else best.gain - max(bare.gain + bare.cost, 0)
+    by_links = bare.gain + bare.cost - (direction.mixing if direction else 0)
+    saved = 0.0 if acyclic else best.gain - max(by_links, 0)
     strengths = np.full(points.shape[1], 1.02)  # They stand out, but imply no further groups.
     return Fitted(problem, Spectrum(strengths, points.astype(np.float32)), best, saved)
 

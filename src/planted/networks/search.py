@@ -17,7 +17,7 @@ from planted.networks import answer, confidence, neighbours, proposals, selectio
 from planted.networks.answer import Answer
 from planted.networks.blocks import Problem
 from planted.networks.description import Description, partition_cost
-from planted.networks.detection import LEVEL, clumps, detect
+from planted.networks.detection import LEVEL, clumps, detect, parted
 from planted.networks.direction import Direction
 from planted.networks.ladder import Ladder, Level
 from planted.networks.marks import Marks, direction_vectors, weight_vectors
@@ -33,6 +33,8 @@ _GAIN_SHARE = 0.01
 """The share of the 5% that goes to the test by gain."""
 _PLAIN = 0.04
 """Nats a link. Groups that save this much are plain, and need no search by eigenvectors."""
+_AFFORDABLE = 1_000_000
+"""Up to this many links times groups, a number of groups that is given gets every proposer."""
 _FREE_RATES = 1.5
 """A fit that does not describe the graph must save this many times as much as plain groups."""
 
@@ -70,8 +72,8 @@ class Search:
             by_links = _chance(self.ladder.peak)
             self._add_weights()
             self._add_direction()
-            sorting, by_words = self._sort_by_features()
-            gain = max(self.ladder.peak, by_words, *(found.by_marks or 0 for found in self.fits))
+            sorting, by_features = self._sort_by_features()
+            gain = max(self.ladder.peak, by_features, *(found.by_marks or 0 for found in self.fits))
             p_value, vectors = _chance(gain), None
             if by_links > LEVEL / 50:
                 least = (self.groups or 2) + 1
@@ -97,26 +99,34 @@ class Search:
         if self.network.sides is None and not triangles.clustered(self.links):
             return None
         needed = None if self.groups else neighbours.nearness_needed(self.network)
-        if needed and (found := self._clouds(needed, None)):
+        if needed and (found := self._clouds(needed)):
             return found
         self._climb()
-        return self._clouds(needed, self.ladder.top()) if needed else None
+        return None
 
-    def _clouds(self, needed: float, tiles: Level | None) -> Answer | None:
+    def _clouds(self, needed: float) -> Answer | None:
         """The answer for a neighbour graph, unless it is none or its other data know better."""
-        found = neighbours.clouds(self.network, self.ladder, needed, tiles)
+        found = neighbours.clouds(self.network, self.ladder, needed)
         if found is None:
             return None
         groups, p_value = found
         if groups.any():
-            if not self.ladder.levels:
-                self.ladder.climb(self.ladder.description.plain, finest=neighbours.FINEST)
+            self.ladder.climb(self.ladder.description.plain, finest=neighbours.FINEST)
             beliefs = confidence.keeping_order(groups, neighbours.votes(self.links, groups))
             summary = {"null": "one smooth cloud", "used": ["links"], "converged": True}
             summary |= {"confidence_from": "neighbours"}
             return Answer(beliefs, summary, p_value, self.ladder.others(groups))
-        if self.features and clumps(self.features) <= LEVEL / 10:
-            return None
+        sorting, by_features = self._sort_by_features()
+        if sorting is not None:
+            self._add_features(sorting, has_own=False)
+            assert self.features is not None
+            chance = (
+                _chance(by_features)
+                if self.features.counts
+                else min(_chance(by_features), clumps(self.features))
+            )
+            if chance <= LEVEL:
+                return self._choose(chance)
         return answer.one_group(len(groups), p_value, null="one smooth cloud")
 
     def _climb(self) -> None:
@@ -132,6 +142,8 @@ class Search:
     def _faint(self, level: Level | None) -> bool:
         """Whether eigenvectors may show what this level misses."""
         if level is None or not self._plain(level) or self.problem.features:
+            return True
+        if self.groups and self.groups * self.links.edges < _AFFORDABLE:
             return True
         few = level.count <= selection.FEW_GROUPS
         return few and triangles.like_blocks(self.links, level.groups)
@@ -198,14 +210,19 @@ class Search:
         return told > partition_cost(np.bincount(found.fit.assigned))
 
     def _sort_by_features(self) -> tuple[Array | None, float]:
-        """The features' own groups, if any, and their gain where that is a valid test."""
+        """The features' own groups, if they have any, and the nats of evidence that they do."""
         features = self.features
         if features is None or features.faint is not None or self.problem.labels is not None:
             return None, 0.0
-        if not features.counts and clumps(features) > LEVEL:
+        clumped = not features.counts and clumps(features) <= LEVEL
+        if not (features.counts or features.graded or features.spikes):
             return None, 0.0
         groups, gain = selection.by_features(features, self.groups, self.most, self.random)
-        return groups, gain * features.counts
+        if groups is None or features.counts:
+            return groups, gain
+        # Any skewed or flat feature rewards a split along itself, so there must be a valley too.
+        evidence = min(gain, -math.log(parted(features, groups) + 1e-300))
+        return groups if clumped or _chance(evidence) <= LEVEL else None, evidence
 
     def _weigh_features(self) -> None:
         """Where the links have plain groups, features count only if they differ between those."""
@@ -233,10 +250,11 @@ class Search:
         if level and self._plain(level) and marks.direction:
             return min(gain, level.gain + (found.by_marks or 0))
         description = replace(self.ladder.description, marks=marks, features=problem.features)
-        as_level = description.gain(renumbered(found.fit.assigned))
+        as_level = description.gain(assigned := renumbered(found.fit.assigned))
         if level and self._plain(level) and gain < _FREE_RATES * max(self.ladder.peak, level.gain):
             coarse = found.by_marks is not None or level.count > found.fit.groups
-            if coarse or confidence.misfits(problem, found.vectors, found.fit, self.random):
+            finer = np.count_nonzero(np.abs(found.vectors.strengths) > 1.05) >= found.fit.groups
+            if coarse or finer or not triangles.like_blocks(self.links, assigned):
                 return as_level
         return max(as_level, gain)
 

@@ -45,7 +45,8 @@ def with_groups(
             starts.varied(placings[0], groups, problem.labels, random) for _ in range(extra)
         ]
     if problem.labels is not None:
-        guesses += [starts.from_labels(problem, groups, sign) for sign in (1, -1)]
+        signs = (1, -1) if problem.sides is None else (1,)
+        guesses += [starts.from_labels(problem, groups, sign) for sign in signs]
     sweeps = MOST_SWEEPS if groups <= FEW_GROUPS else 100
     first = TRIAL_SWEEPS if trial or len(guesses) > 1 else sweeps
 
