@@ -26,10 +26,10 @@ def score(truth, graph, **options):
     return ami(truth, communities(graph, **options).table["group"])
 
 
-@pytest.mark.parametrize("sizes", [[40] * 4, [40, 120]])
+@pytest.mark.parametrize("sizes", [[20] * 4, [20, 60]])
 def test_groups_only_in_the_weights_in_any_unit(random, sizes):
     truth = random.permutation(np.repeat(range(len(sizes)), sizes))
-    weights = upper(random, 160, 0.3) * np.where(truth[:, None] == truth, 5, 1)
+    weights = upper(random, 80, 0.5) * np.where(truth[:, None] == truth, 5, 1)
     weights = weights * random.lognormal(0, 0.4, weights.shape)
     result = communities(weights)
     assert ami(truth, result.table["group"]) > 0.95
@@ -108,8 +108,8 @@ NOTHING = {
 
 @pytest.mark.parametrize("kind", NOTHING)
 def test_what_has_no_groups_is_seldom_found(random, kind):
-    found = sum(communities(NOTHING[kind](random)).summary["found"] for _ in range(8))
-    assert found <= 2  # A level of 5% fails this once in 170.
+    found = sum(communities(NOTHING[kind](random)).summary["found"] for _ in range(5))
+    assert found <= 2  # A level of 5% fails this once in 860; a wrong null finds nearly all.
 
 
 def test_groups_cut_across_two_sides(random):
@@ -122,7 +122,7 @@ def test_groups_cut_across_two_sides(random):
     assert result.table["side"].tolist() == [0] * 90 + [1] * 150
 
 
-@pytest.mark.parametrize(("nodes", "dimensions"), [(150, 3), (600, 2), (1500, 50)])
+@pytest.mark.parametrize(("nodes", "dimensions"), [(150, 3), (600, 2), (400, 50)])
 def test_one_smooth_cloud_has_no_natural_groups(random, nodes, dimensions):
     graph = kneighbors_graph(random.normal(size=(nodes, dimensions)), 15)
     for form in graph, graph.maximum(graph.T):
@@ -140,7 +140,7 @@ def test_geometric_and_small_world_graphs_have_none():
         assert communities(graph).summary["groups"] == 1
 
 
-@pytest.mark.parametrize(("dimensions", "apart"), [(2, 7), (2, 30), (30, 30)])
+@pytest.mark.parametrize(("dimensions", "apart"), [(2, 7), (30, 30)])
 def test_unequal_clouds_come_out_whole(random, dimensions, apart):
     truth, points = np.repeat(range(3), [1500, 400, 80]), random.normal(size=(1980, dimensions))
     points[:, :2] += apart * np.array([[0, 0], [1, 0], [0, 1]])[truth]

@@ -83,16 +83,13 @@ class Description:
     def is_flat(self, groups: Array) -> bool:
         """Whether the links between groups fall evenly, so that no coarser level is real."""
         stubs, count = self._stubs(groups), groups.max() + 1
-        np.fill_diagonal(stubs, 0)
-        leaving, apart = stubs.sum(axis=1), ~np.eye(count, dtype=bool)
-        if count <= 3 or not leaving.all():
-            return count <= 2
-        rates = np.sqrt(leaving)
-        for _ in range(30):
-            rates = np.sqrt(rates * leaving / (rates.sum() - rates))
-        expected = np.outer(rates, rates)[apart]
+        apart, volumes = ~np.eye(count, dtype=bool), stubs.sum(axis=1) + 1e-9
+        if count <= 2 or not stubs[apart].any():
+            return True
+        expected = np.outer(volumes, volumes)[apart]
+        expected *= stubs[apart].sum() / expected.sum()
         statistic = np.sum((stubs[apart] - expected) ** 2 / expected) / 2
-        return bool(special.chdtrc(count * (count - 3) / 2, statistic) > 1e-3)
+        return bool(special.chdtrc(count * (count - 1) / 2 - 1, statistic) > 1e-3)
 
     def _stubs(self, groups: Array) -> Array:
         """(groups, groups): the ends of links between each pair."""

@@ -78,6 +78,14 @@ class Features:
         centres = groups.max() * self.scores.shape[1]
         return self._separation(groups) - centres * math.log(len(groups)) / 2
 
+    def sharpened(self, groups: np.ndarray) -> np.ndarray:
+        """Clusters after a few steps of EM, which learn the clouds' shape as k-means does not."""
+        for _ in range(0 if self.counts else 5):
+            beliefs = np.eye(groups.max() + 1)[groups]
+            fields = _clouds(self.scores, beliefs) + np.log(beliefs.sum(axis=0) + 1e-9)
+            groups = fields.argmax(axis=1)
+        return groups
+
     def differ(self, groups: np.ndarray) -> bool:
         """Whether the features differ between groups that were found without them."""
         freedom = groups.max() * self.scores.shape[1]

@@ -172,10 +172,10 @@ def _result(
     assigned = beliefs.argmax(axis=1)
     sources, targets = links.ends()
     compact = assigned.astype(np.int16)
-    pairs = compact[sources].astype(np.int32) * groups + compact[targets]
+    pairs = compact.take(sources).astype(np.int32) * groups + compact.take(targets)
     counts = np.bincount(pairs, minlength=groups**2).reshape(groups, groups)
     shown = np.random.default_rng(0).choice(links.edges, min(links.edges, _DRAWN_EDGES), False)
-    ends = np.column_stack([sources[shown], targets[shown]])
+    ends = np.column_stack([sources.take(shown), targets.take(shown)])
     probabilities, assigned = beliefs.take(rank, axis=0), assigned[rank]
     # Further digits are rounding, and would double the time to save a long table.
     sure = probabilities[np.arange(links.nodes), assigned].astype(float).round(6)
@@ -198,7 +198,7 @@ def _result(
         probabilities=probabilities,
         names=names.tolist(),
         blocks=counts + counts.T - np.diag(np.diag(counts)),
-        edges=np.argsort(rank, kind="stable").astype(np.int32)[ends],
+        edges=np.argsort(rank, kind="stable").astype(np.int32).take(ends),
     )
 
 

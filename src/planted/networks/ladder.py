@@ -53,12 +53,15 @@ class Ladder:
         self.small = description.links.edges <= _SMALL
 
     def propose(self, graph: moves.Scored, resolution: float, start: Array | None = None) -> Level:
-        """Add one level."""
+        """Search at one resolution, and add the level."""
         groups = self._search(graph, resolution, start)
         groups = without_crumbs(self.description.plain, groups, self.room)
-        self.levels.append(Level(groups, self.description.gain(groups), graph, resolution))
-        self.peak = max(self.peak, self.levels[-1].gain)
-        return self.levels[-1]
+        return self.add(Level(groups, self.description.gain(groups), graph, resolution))
+
+    def add(self, level: Level) -> Level:
+        self.levels.append(level)
+        self.peak = max(self.peak, level.gain)
+        return level
 
     def describe(self, **data: Any) -> None:
         """Change which data count toward every level's gain."""
@@ -67,9 +70,12 @@ class Ladder:
             level.gain = self.description.gain(level.groups)
 
     def climb(self, graph: moves.Scored, *, groups: int = 0, finest: float = np.inf) -> None:
-        """Go up until the gain falls and there are enough `groups`; go down until all merge."""
+        """Go up until the gain falls and there are enough `groups`; go down until all merge.
+
+        The climb begins at the best level so far, if there is one.
+        """
         step = 2**0.5 if self.small else 2.0
-        first = best = level = self.propose(graph, 1.0)
+        first = best = level = self.top() or self.propose(graph, 1.0)
         while level.resolution * step <= min(finest, self.description.links.nodes / _SMALLEST):
             past = level.resolution > 2.5 * best.resolution and level.count >= groups
             if past or level.count == self.room:
@@ -104,9 +110,8 @@ class Ladder:
         self.climb(self.description.scored(np.sqrt(given)), groups=groups)
         most = max(level.gain for level in self.levels)
         self.levels += [level for level in bare if level.gain > 2 * most]
-        self._follow_excess()
 
-    def _follow_excess(self) -> None:
+    def follow_excess(self) -> None:
         """From the excess alone, refit with each link's log odds of being inside a group."""
         description, weights = self.description, self.description.marks.weights
         assert weights is not None

@@ -66,6 +66,8 @@ def clouds(network: Network, ladder: Ladder, needed: float) -> tuple[Array, floa
     # Hubs, which high dimensions make, would need many links to each other in a block model.
     hubs = links.degrees > 3 * np.median(links.degrees)
     if triangles.straddling(links.without(hubs) if hubs.any() else links, probe.groups) < needed:
+        if description is ladder.description:
+            ladder.add(max(rungs.levels, key=lambda level: level.gain))
         return None
     tiles = max(
         rungs.levels[: 3 if resolution < 1 else 1], key=lambda level: (level.count > 1, level.gain)

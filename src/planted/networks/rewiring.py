@@ -15,6 +15,9 @@ from planted.core.jit import kernel
 from planted.propagation import Links
 from planted.propagation.memory import inlined, prefetch
 
+_BATCH = 20_000
+"""Swaps that are drawn at once."""
+
 
 def rewired(
     links: Links,
@@ -44,14 +47,16 @@ def rewired(
     for length in before, samples - before:
         neighbours, reverse = links.neighbours.copy(), links.reverse.copy()
         sums = np.zeros(vectors.shape[1])
-        for _ in range(length):
-            places = random.integers(len(slots), size=(swaps, 2), dtype=np.uint32)
+        batch = int(max(_BATCH // swaps, 1))
+        for done in range(0, length, batch):
+            shape = min(batch, int(length) - done), swaps
+            places = random.integers(len(slots), size=(*shape, 2), dtype=np.uint32)
             if arrows is not None:
-                wanted = partners[places[:, 0]]
-                places[:, 1] = firsts[wanted] + random.random(swaps) * sizes[wanted]
-            chosen = slots[places]
-            _swap(links.starts, neighbours, reverse, chosen, vectors, sums)
-            yield neighbours, sums.copy()
+                wanted = partners[places[..., 0]]
+                places[..., 1] = firsts[wanted] + random.random(shape) * sizes[wanted]
+            for chosen in slots.take(places):
+                _swap(links.starts, neighbours, reverse, chosen, vectors, sums)
+                yield neighbours, sums.copy()
 
 
 @kernel

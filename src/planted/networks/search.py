@@ -58,7 +58,7 @@ class Search:
         self.network, self.links, self.problem = network, network.links, problem
         self.features, self.groups, self.most, self.random = problem.features, groups, most, random
         # Each source has its own stream, so that one which is noise leaves the answer as it was.
-        self.for_weights, self.for_direction, for_moves = random.spawn(3)
+        self.for_weights, self.for_direction, for_moves, self.for_features = random.spawn(4)
         self.ladder = Ladder(Description(network.links, network.sides), room, for_moves)
         self.fits: list[Fitted] = []
         self.faint_marks = Marks()
@@ -159,15 +159,24 @@ class Search:
         if given is None or (weights := weigh(self.links, given)) is None:
             return
         vectors = weight_vectors(self.links, weights, self.for_weights)
-        insides = (ladder.description.inside(level.groups) for level in ladder.levels)
-        if not vectors.size and not any(weights.contrast(own)[0] > 0 for own in insides):
-            self.faint_marks = Marks(weights)
+        marks, insides = (
+            Marks(weights),
+            (ladder.description.inside(x.groups) for x in ladder.levels),
+        )
+        agree = any(weights.contrast(inside)[0] > 0 for inside in insides)
+        own = Ladder(replace(ladder.description, marks=marks), ladder.room, self.for_weights)
+        if (agree or vectors.size) and self.problem.labels is None:
+            own.follow_excess()
+        if vectors.size and self._faint(own.top() if own.peak > ladder.peak else ladder.top()):
+            self._add_marks(replace(self.problem, marks=marks), vectors, None, self.for_weights)
+        if not (agree or own.peak > ladder.peak or any((f.by_marks or 0) > 0 for f in self.fits)):
+            self.faint_marks, self.fits = marks, []
             return
-        self._use(marks=Marks(weights))
+        self._use(marks=marks)
         if self.problem.labels is None:
             ladder.climb_weights(given, groups=self.groups or 0)
-        if vectors.size and self._faint(ladder.top()):
-            self._add_marks(self.problem, vectors, None, self.for_weights)
+            for level in own.levels:
+                ladder.add(level)
 
     def _add_direction(self) -> None:
         """Direction counts if some groups explain it better than the nodes' own tendencies do."""
@@ -217,7 +226,7 @@ class Search:
         clumped = not features.counts and clumps(features) <= LEVEL
         if not (features.counts or features.graded or features.spikes):
             return None, 0.0
-        groups, gain = selection.by_features(features, self.groups, self.most, self.random)
+        groups, gain = selection.by_features(features, self.groups, self.most, self.for_features)
         if groups is None or features.counts:
             return groups, gain
         # Any skewed or flat feature rewards a split along itself, so there must be a valley too.

@@ -145,17 +145,31 @@ def by_features(
     features: Features, groups: int | None, most: int, random: np.random.Generator
 ) -> tuple[np.ndarray | None, float]:
     """The clusters of the features that save most nats, if any do, and that gain."""
-    points, best, saved, misses = features.scores * features.spreads, None, 0.0, 0
-    count = groups or 2
+    points = features.scores * features.spreads
+
+    def scored(assigned: np.ndarray) -> tuple[np.ndarray, float]:
+        assigned = renumbered(features.sharpened(renumbered(assigned)))
+        return assigned, features.gain(assigned) - partition_cost(np.bincount(assigned))
+
+    def trial(count: int) -> tuple[np.ndarray, float]:
+        guess = starts.guess(points, count, None, random, quick=len(points) > 1000)
+        return scored(guess.argmax(axis=1))
+
+    best, saved, misses, count = None, 0.0, 0, groups or 2
     while count <= min(most, len(points) // 2) and misses < (1 if groups else 3):
-        found = renumbered(
-            starts.guess(points, count, None, random, quick=len(points) > 1000).argmax(axis=1)
-        )
-        gain = features.gain(found) - partition_cost(np.bincount(found))
-        misses += 1
+        (found, gain), misses = trial(count), misses + 1
         if gain > saved and (groups is None or found.max() + 1 == groups):
             best, saved, misses = found, gain, int(groups is not None)
         count = math.ceil(1.25 * count)
+    # k-means often needs a centre to spare before it finds every cluster, and then splits one.
+    while best is not None and groups is None and best.max() > 1:
+        centres = np.array([points[best == own].mean(axis=0) for own in range(best.max() + 1)])
+        apart = np.sum((centres[:, None] - centres) ** 2, axis=2) + np.diag([np.inf] * len(centres))
+        one, other = np.unravel_index(apart.argmin(), apart.shape)
+        found, gain = scored(np.where(best == other, one, best))
+        if gain <= saved:
+            break
+        best, saved = found, gain
     return best, saved
 
 

@@ -45,7 +45,9 @@ class Links:
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The source and the target of each edge."""
-        return self.neighbours[self.reverse[self.forward]], self.neighbours[self.forward]
+        return self.neighbours.take(self.reverse.take(self.forward)), self.neighbours.take(
+            self.forward
+        )
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Copy one value for each edge to both of its slots."""
