@@ -107,6 +107,29 @@ def test_a_bounded_prior_and_its_replay(a, b, heads):
     assert exact.cdf(checked.quantile(levels)[:, 0]) == pytest.approx(levels, abs=0.012)
 
 
+def test_a_mean_and_sd_under_a_half_cauchy_prior():
+    y = np.random.default_rng(0).normal(87, 20, 400)
+    prior = {"mu": stats.norm(0, 100), "sigma": stats.halfcauchy(scale=2.5)}
+    flow = ParticleFlow(
+        lambda x, value: jax.scipy.stats.norm.logpdf(value, x["mu"], x["sigma"]), prior, clouds=1
+    ).update_all(y)
+    assert flow.mean == pytest.approx([y.mean(), y.std()], abs=0.15)
+    assert flow.sd == pytest.approx([y.std() / 20, y.std() / 800**0.5], rel=0.05)
+
+
+def test_a_replay_corrects_a_bent_posterior_that_overflows_under_its_prior():
+    def bent(x, value):
+        return -(((value - x[1] + x[0] ** 2) / 0.1) ** 2) / 2 - jnp.exp(400 * (x[0] - 6))
+
+    grid = np.linspace(-5, 5, 2001)
+    mass = stats.norm.pdf(grid, 0, 5) * stats.norm.pdf(grid**2, 0, np.hypot(2, 0.1))
+    flow = ParticleFlow(bent, stats.norm([0, 0], [5, 2]), clouds=1).update(0.0).replay([0.0])
+    assert flow.summary["checked"] and flow.summary["replay_moved_sd"] > 0.2
+    assert flow.sd[0] == pytest.approx(np.sqrt(mass @ grid**2 / mass.sum()), rel=0.07)
+    evidence = np.log(np.trapezoid(mass, grid) * 0.1 * np.sqrt(2 * np.pi))
+    assert flow.log_evidence == pytest.approx(evidence, abs=0.2)
+
+
 def test_priors_are_reproduced_before_any_observation():
     parts = [
         stats.norm(2, 3),

@@ -70,7 +70,55 @@ def test_poisson_matches_maximum_likelihood():
     assert np.abs((result.table["mean"] - best) / result.table["sd"]).max() < 0.15
     assert "vary" not in repr(result)
     table["visits"] = rng.poisson(np.exp(4 + signal + rng.normal(size=2000)))
-    assert "times as much as a Poisson" in repr(stream(table, model="poisson"))
+    result, design = stream(table, model="poisson"), np.c_[np.ones(2000), features]
+    rates = result.predictions["predicted"].to_numpy()
+    sway = np.linalg.solve(design.T * rates @ design, design.T)
+    sandwich = np.linalg.norm(sway * (table["visits"].to_numpy() - rates), axis=1)
+    assert "times as much as a Poisson" in repr(result)
+    assert result.table["sd"].to_numpy() == pytest.approx(sandwich, rel=0.15)
+    errors = result.predictions.eval("(observed - predicted) / sd")
+    assert errors.std() == pytest.approx(1, abs=0.25)
+
+
+def pieces(table, every):
+    return (table[start : start + every] for start in range(0, len(table), every))
+
+
+def test_a_followed_slope_that_flips_is_placed_and_relearned(command, monkeypatch, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1750)
+    table = pd.DataFrame({"x": x, "y": rng.normal(np.where(np.arange(1750) < 1500, x, -x), 0.3)})
+    pipe(monkeypatch, table.to_csv(index=False))
+    code, out, _ = command("stream", "--every", 400, "-o", tmp_path)
+    result = planted.load(tmp_path)
+    (change,) = result.summary["changes"]
+    assert code == 0 and "A change came at row 1,50" in out and "stream changed at" in repr(result)
+    assert change["low"] <= 1502 <= change["high"] < 1520
+    assert result.summary["observations"] == 1750
+    assert result.table["mean"][1] == pytest.approx(-1, abs=3 * result.table["sd"][1])
+    assert result.table["sd"][1] == pytest.approx(0.3 / 250**0.5, rel=0.2)
+
+
+def test_a_steady_stream_loses_nothing_whatever_its_tails():
+    rng = np.random.default_rng(1)
+    x = rng.normal(np.linspace(0, 2, 2000))
+    table = pd.DataFrame(
+        {"x": x, "y": x * (1 + 0.3 * rng.standard_t(3, 2000)) + rng.normal(size=2000)}
+    )
+    followed, whole = stream(pieces(table, 200)), stream(table).table
+    assert followed.summary["changes"] == []
+    assert np.abs((followed.table["mean"] - whole["mean"]) / whole["sd"])[:2].max() < 0.5
+
+
+@pytest.mark.parametrize(("model", "jump", "noise"), [("linear", 0, 4), ("local-level", 8, 1)])
+def test_other_changes(model, jump, noise):
+    rng = np.random.default_rng(2)
+    y = np.r_[rng.normal(size=700), rng.normal(jump, noise, 200)]
+    options = {"step": 0} if jump else {}
+    result = stream(pieces(pd.DataFrame({"y": y}), 300), model=model, **options)
+    assert [item["row"] for item in result.summary["changes"]] == [pytest.approx(701, abs=10)]
+    assert result.table["mean"][0] == pytest.approx(jump, abs=3 * noise / 200**0.5)
+    assert result.table["sd"][0] == pytest.approx(noise / 200**0.5, rel=0.2)
 
 
 def test_standard_input_sorted_by_label_or_followed(command, monkeypatch, tmp_path):

@@ -13,6 +13,7 @@ import pandas as pd
 from cyclopts import Parameter
 
 from planted.cli.batch import many_inputs
+from planted.cli.regress import DecimalMark, Sheet
 from planted.cli.shared import Output, Overwrite, keywords_of, naming, run
 from planted.core import progress
 from planted.core.errors import PlantedError, check_count
@@ -34,6 +35,8 @@ def stream(
     features: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     predict: Path | None = None,
     every: int | None = None,
+    sheet: Sheet = None,
+    decimal: DecimalMark = None,
     **options: Any,
 ) -> None:
     """Update the posterior of a linear, logistic, Poisson or local-level model as rows arrive.
@@ -48,6 +51,7 @@ def stream(
         A table of further rows to predict by the regression.
     every
         Follow standard input in constant memory, and print the estimate after every so many rows.
+        If the stream changes, it says when, and goes on from there.
     """
     check_count("every", every)
     piped = file == "-"
@@ -62,8 +66,12 @@ def stream(
 
     def work() -> streaming.Stream:
         codes = options.get("model") != "local-level"
-        new = read_table(predict, codes=codes) if predict else None
-        table = _pieces(every, codes) if every else read_table(file, codes=codes)
+        new = read_table(predict, codes=codes, decimal=decimal) if predict else None
+        table: pd.DataFrame | Iterator[pd.DataFrame] = (
+            _pieces(every, codes, decimal)
+            if every
+            else read_table(file, codes=codes, sheet=sheet, decimal=decimal)
+        )
         watch = progress.say if every else None
         with naming(_INPUT if piped else file):
             return streaming.stream(table, features=features, predict=new, watch=watch, **options)
@@ -82,11 +90,11 @@ def _keep_compiled_code() -> None:
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
-def _pieces(every: int, codes: bool) -> Iterator[pd.DataFrame]:
+def _pieces(every: int, codes: bool, decimal: str | None) -> Iterator[pd.DataFrame]:
     """Standard input as tables, each read under the first one's heading. Ctrl-C ends the input."""
     lines = _lines()
     heading: list[bytes] = []
-    layout: dict[str, Any] = {}
+    layout: dict[str, Any] = {"decimal": decimal}
     done = 0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows")
@@ -100,7 +108,7 @@ def _pieces(every: int, codes: bool) -> Iterator[pd.DataFrame]:
             except PlantedError as error:
                 where = f"counting from line {offset + 1:,}"
                 raise PlantedError(str(error).replace(str(path), where)) from error
-            if layout:
+            if "header" in layout:
                 table.attrs["skipped"] = [s for s in table.attrs["skipped"] if s[0] > len(heading)]
             else:
                 heading = new[: table.index[0] - 1]

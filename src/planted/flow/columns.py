@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.core.strings import TEXT
 from planted.files.columns import row_numbers
 from planted.files.table import as_numbers, find_column
 
@@ -69,7 +70,7 @@ def numbers(column: pd.Series) -> np.ndarray:
 
 def words(column: pd.Series) -> pd.Series:
     """A column as labels, whatever their letter case, with NaN for gaps."""
-    text = column.astype("str").str.strip().str.casefold()
+    text = column.astype(TEXT).str.strip().str.casefold()
     return text.mask(text.isin(["", "na", "n/a", "nan", "null", "?"]))
 
 
@@ -116,7 +117,7 @@ def _levels(column: pd.Series) -> list[str] | None:
     if labels.empty or (numeric and column.dtype != "category"):
         return None
     counts = labels.value_counts().sort_index()
-    spelled = column.astype("str").str.strip().groupby(plain.to_numpy()).min()
+    spelled = column.astype(TEXT).str.strip().groupby(plain.to_numpy()).min()
     return spelled[[counts.idxmax(), *counts.index.drop(counts.idxmax())]].tolist()
 
 

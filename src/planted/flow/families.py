@@ -84,6 +84,35 @@ def rows(model: str, target: Target, features: np.ndarray, values: np.ndarray) -
     return features, (values - target.centre) / target.scale
 
 
+class Residuals(NamedTuple):
+    """How rows stand at one value of the parameters."""
+
+    expected: np.ndarray
+    weights: np.ndarray
+    """The root of each row's information about its linear predictor."""
+    standardized: np.ndarray
+    log_likelihood: np.ndarray
+    """Up to a term that does not depend on the parameters."""
+
+
+def residuals(model: str, x: np.ndarray, taken: tuple[Array, ...]) -> Residuals:
+    """For observations as `rows` gives them."""
+    features, values = taken[:2]
+    predictor = features @ x[: features.shape[1]]
+    if model == "linear":
+        errors = (values - predictor) * np.exp(-x[-1])
+        return Residuals(predictor, np.exp(0 * values - x[-1]), errors, -(errors**2) / 2 - x[-1])
+    if model == "logistic":
+        expected = expit(predictor)
+        variance, logs = expected * (1 - expected), -np.logaddexp(0, (1 - 2 * values) * predictor)
+    else:
+        predictor = np.minimum(predictor + taken[2], _LARGEST_LOG_RATE)
+        variance = expected = np.exp(predictor)
+        logs = values * predictor - expected
+    sd = np.sqrt(variance + 1e-12)
+    return Residuals(expected, sd, (values - expected) / sd, logs)
+
+
 def _counts(column: pd.Series) -> np.ndarray:
     values = columns.numbers(column)
     wrong = (values < 0) | (values % 1 > 0)

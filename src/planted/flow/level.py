@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
+from planted.core.strings import TEXT
 from planted.files.columns import with_clock
 from planted.files.table import find_column, parse_dates
-from planted.flow import columns, priors, scales
+from planted.flow import changes, columns, priors, scales
 from planted.flow.backend import Array, jnp
 from planted.flow.online import ParticleFlow
 from planted.flow.plot import Z95
-from planted.flow.wording import rounded
+from planted.flow.wording import changed, rounded
 
 _TIME_NAMES = ("date", "time", "datetime", "timestamp", "t", "year")
 _PERIOD_NAMES = ("hour", "day", "week", "month", "quarter", "period")
@@ -34,6 +35,10 @@ def _log_likelihood(x: Array, row: tuple[Array, Array]) -> Array:
 class Level:
     """The running posterior of a level."""
 
+    flows: list[ParticleFlow]
+    recent: pd.DataFrame
+    steps: int
+
     def __init__(
         self,
         first: pd.DataFrame,
@@ -45,8 +50,29 @@ class Level:
     ) -> None:
         target, self.time = _roles(with_clock(first), target, time)
         self.column, self.gaps = target, 0
-        self.tick, self.latest = 0.0, None
-        table, positions = self._ordered(first)
+        self.tick, self.latest, self.given = 0.0, None, (noise, step)
+        self.changes: list[dict[str, Any]] = []
+        self.earlier = 0
+        """The observations from before the last change."""
+        self._start(*self._ordered(first))
+
+    def take(self, table: pd.DataFrame) -> None:
+        """Update with later rows. After a jump that the steps cannot explain, start again."""
+        self._absorb(*self._ordered(table))
+        seen, recent = self.summary()["observations"], self.recent
+        length = changes.jump(recent["error"].to_numpy(), seen)
+        recent = recent.iloc[-(length or 1) :]
+        if length and length >= _LEAST_TO_LEARN and recent["observed"].nunique() > 1:
+            self.earlier, line = seen - length, recent["line"].iloc[0]
+            found = {"row": self.earlier + 1, "line": line, "low": line, "high": line}
+            self.changes = [*self.changes[-changes.MEMORY :], found]
+            names = {"observed": self.column, "time": self.time or "time"}
+            rows = recent.set_index("line")[["observed", "time"][: 1 + bool(self.time)]]
+            positions = recent["position"].to_numpy()
+            self._start(rows.rename(columns=names), positions - positions[0])
+
+    def _start(self, table: pd.DataFrame, positions: np.ndarray) -> None:
+        target, (noise, step) = self.column, self.given
         values = columns.numbers(table[target])
         present = ~np.isnan(values)
         learning = noise is None or step is None
@@ -63,12 +89,9 @@ class Level:
         prior = priors.gaussian(values[present][0], width**2)
         # The model is Gaussian, so four particles are as exact as any number.
         start = ParticleFlow(_log_likelihood, prior, particles=4, clouds=1)
-        self.flows = [start] * len(self.scales)
+        self.flows, self.steps = [start] * len(self.scales), 0
+        self.recent = pd.DataFrame()
         self._absorb(table, positions)
-
-    def take(self, table: pd.DataFrame) -> None:
-        """Update with later rows."""
-        self._absorb(*self._ordered(table))
 
     def estimates(self) -> pd.DataFrame:
         """The level now."""
@@ -103,7 +126,9 @@ class Level:
         """The evidence, the counts, and the two sds."""
         summary = self.flows[0].summary
         kept = {key: summary[key] for key in ("log_evidence", "observations", "converged")}
-        return kept | {"missing": self.gaps, "noise": self.noise, "step": self.step}
+        kept["observations"] += self.earlier
+        own = {"missing": self.gaps, "noise": self.noise, "step": self.step}
+        return kept | own | {"changes": self.changes}
 
     def remarks(self) -> list[str]:
         """What the user should know besides the numbers."""
@@ -113,6 +138,7 @@ class Level:
         # The search for the scales stops just short of zero.
         noise, step = np.where(self.scales[0] > 1e-5 * self.scales[0].max(), self.scales[0], 0)
         return [
+            *changed(self.summary()),
             f"Noise {noise:.4g} and step {step:.4g} (sd), with the rows {order}. "
             + (doubt if len(self.scales) > 1 else "For these, one pass is exact."),
             f"Next value: {rounded(following['predicted'], following['sd'])} (sd).",
@@ -163,6 +189,14 @@ class Level:
                 "observed": values[positions],
             }
         )
+        ahead = self.predictions()[:-1]
+        errors = (ahead["observed"] - ahead["predicted"]) / ahead["sd"]
+        new = self.path.assign(error=errors, position=positions + self.steps)
+        new = new.dropna(subset="observed")
+        self.recent = (
+            pd.concat([self.recent.iloc[-changes.MEMORY :], new]) if len(self.recent) else new
+        )
+        self.steps += len(values)
 
 
 def _track(before: ParticleFlow, after: ParticleFlow) -> np.ndarray:
@@ -205,7 +239,7 @@ def _is_compact(column: pd.Series) -> bool:
     """Whether numbers are dates such as 20240131."""
     if not column.between(1e7, 3e7).all():  # Spares other columns their conversion to text.
         return False
-    return bool(column.astype("str").str.fullmatch(r"[12]\d{3}(0[1-9]|1[0-2])[0-3]\d(\.0)?").all())
+    return bool(column.astype(TEXT).str.fullmatch(r"[12]\d{3}(0[1-9]|1[0-2])[0-3]\d(\.0)?").all())
 
 
 def _times(column: pd.Series) -> pd.Series:

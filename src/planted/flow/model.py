@@ -82,10 +82,7 @@ class Model:
         if rows.present.ndim == 2:
             parts = jax.lax.map(lambda block: self._over(function, points, block), rows)
             return jax.tree.map(lambda part: part.sum(axis=0), parts)
-        batch = _NUMBERS_AT_ONCE // (rows.present.size * max(observations.width(rows), 1))
-        if batch >= len(points):
-            return jax.vmap(lambda u: function(u, rows))(points)
-        return jax.lax.map(lambda u: function(u, rows), points, batch_size=max(batch, 1))
+        return mapped(lambda u: function(u, rows), points, len(points), rows)
 
     def _checked(self, x: Any, row: Any) -> Array:
         value = jnp.asarray(self.log_likelihood(x, row))
@@ -95,3 +92,11 @@ class Model:
                 "pass several observations to update_all."
             )
         return value.reshape(()).astype(float)
+
+
+def mapped(function: Callable[[Any], Any], items: Any, count: int, rows: Rows) -> Any:
+    """Apply a function of all `rows` to `count` items, as many at once as fit in memory."""
+    batch = _NUMBERS_AT_ONCE // (rows.present.size * max(observations.width(rows), 1))
+    if batch >= count:
+        return jax.vmap(function)(items)
+    return jax.lax.map(function, items, batch_size=max(batch, 1))

@@ -2,21 +2,23 @@
 
 Draws from the flow are weighed by prior × likelihood / flow density. Even weights prove the flow
 right wherever it has mass; their mean is the evidence. Uneven weights correct its moments and
-quantiles. Where they are very uneven, the flow starts again from the prior and takes all rows as
-one observation, which no order can mislead.
+quantiles. Where they are too uneven for that, the draws are moved to the posterior by `annealing`.
+That is dear for many rows, so there the flow first starts again from the prior and takes all rows
+as one observation, which no order can mislead.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from planted.core import progress
 from planted.core.errors import PlantedError
-from planted.flow import clouds, observations, updating
+from planted.flow import annealing, clouds, observations, updating
 from planted.flow.clouds import Clouds
 from planted.flow.model import Model
 from planted.flow.observations import Rows
+from planted.flow.priors import Prior
 from planted.flow.scan import Stop
 from planted.flow.state import Check, State, generator_of, start
 
@@ -27,6 +29,10 @@ _EVEN = 0.98
 
 With plenty of rows the posterior is so nearly Gaussian that correcting its moments is enough."""
 _POOR = 0.4
+_HOPELESS = 0.15
+"""Below this share, a few draws in the tails decide the moments."""
+_MANY_ROWS = 1024
+_BRIDGE_ROUNDS = 8
 
 
 class _Sample(NamedTuple):
@@ -54,7 +60,7 @@ def replay(model: Model, state: State, rows: Rows, particles: int, cloud_count: 
     size = len(state.prior.mean)
     with progress.stage("Replaying the observations"):
         best, sample = state, _weigh(model, state, state.clouds, blocks, rng)
-        if sample.share() < _POOR:
+        if sample.share() < _POOR and len(order) > _MANY_ROWS:
             again = _all_at_once(model, state, blocks, particles, cloud_count)
             second = _weigh(model, again, again.clouds, blocks, rng)
             if _loss(second) < _loss(sample):
@@ -63,18 +69,23 @@ def replay(model: Model, state: State, rows: Rows, particles: int, cloud_count: 
         even = sample.share() >= (_POOR if plenty else _EVEN)
         if not even:
             sample = _weigh_widely(model, best, blocks, rng)
-    effective = sample.effective()
-    weights = softmax(sample.log_weights)
+    points, weights, effective = sample.points, softmax(sample.log_weights), sample.effective()
+    log_evidence = logsumexp(sample.log_weights) - np.log(len(weights))
+    evidence_sd = np.sqrt(max(1 / effective - 1 / len(weights), 0.0))
+    if annealed := sample.share() < _HOPELESS:
+        ends = _as_cloud(state.prior), _widened(best.clouds)
+        points, effective = annealing.anneal(model, *ends, blocks, *sample, rng)
+        weights = np.full(len(points), 1 / len(points))
     usable = trusted(effective, size)
-    corrected = _matched(best.clouds, sample.points, weights) if usable else best.clouds
+    corrected = _matched(best.clouds, points, weights)
+    if annealed:
+        log_evidence, evidence_sd = _bridge(model, state, corrected, blocks, points, effective, rng)
     mean, covariance = clouds.moments(corrected)
     moved = np.sqrt(np.mean((mean - clouds.moments(state.clouds)[0]) ** 2 / covariance.diagonal()))
-    kept = slice(None if usable and not even else 0)
-    evidence_sd = np.sqrt(max(1 / effective - 1 / len(weights), 0.0))
-    check = Check(sample.points[kept], weights[kept], len(weights), effective, evidence_sd, moved)
-    log_evidence = np.array(logsumexp(sample.log_weights) - np.log(len(weights)))
+    kept = slice(0 if even else None)
+    check = Check(points[kept], weights[kept], len(weights), effective, evidence_sd, moved)
     unsettled = np.array(0) if usable else best.tally.unsettled
-    tally = state.tally._replace(log_evidence=log_evidence, unsettled=unsettled)
+    tally = state.tally._replace(log_evidence=np.array(log_evidence), unsettled=unsettled)
     return State(state.prior, corrected, tally, None, check)
 
 
@@ -96,39 +107,80 @@ def _all_at_once(
 def _weigh(
     model: Model, state: State, proposal: Clouds, blocks: Rows, rng: np.random.Generator
 ) -> _Sample:
-    mean, root, _ = state.prior
-    noise = clouds.standard_nodes(max(_ROUND, 32 * len(mean)), len(mean), rng)
-    points = clouds.draw(proposal, noise, rng)
+    size = len(state.prior.mean)
+    noise = clouds.standard_nodes(max(_ROUND, 32 * size), size, rng)
+    return _ratios(model, state, proposal, blocks, clouds.draw(proposal, noise, rng))
+
+
+def _ratios(
+    model: Model, state: State, proposal: Clouds, blocks: Rows, points: np.ndarray
+) -> _Sample:
     values = np.asarray(model.values(points, blocks))
+    values = np.where(np.isnan(values), -np.inf, values)  # An overflow.
     if not np.all(values < np.inf) or not np.isfinite(values).any():
         raise PlantedError(
             "The log likelihood is NaN or infinite in the posterior's tail. "
             "Give a prior that keeps x where it is defined."
         )
-    log_prior = clouds.log_density(Clouds(mean[None], root[None], np.zeros(1), None), points)
+    log_prior = clouds.log_density(_as_cloud(state.prior), points)
     return _Sample(points, values + log_prior - clouds.log_density(proposal, points))
 
 
-def _weigh_widely(model: Model, state: State, blocks: Rows, rng: np.random.Generator) -> _Sample:
-    """Draw partly from wider clouds, so that tails heavier than the flow's are reached."""
-    means, roots, log_weights, _ = state.clouds
-    size = means.shape[1]
-    widths = 1 + np.array([0.0, 0.7, 2.5]) / np.sqrt(size)
-    proposal = Clouds(
+def _as_cloud(prior: Prior) -> Clouds:
+    return Clouds(prior.mean[None], prior.root[None], np.zeros(1), None)
+
+
+def _widened(narrow: Clouds) -> Clouds:
+    """With wider copies of each cloud, so that tails heavier than the flow's are reached."""
+    means, roots, log_weights, _ = narrow
+    widths = 1 + np.array([0.0, 0.7, 2.5]) / np.sqrt(means.shape[1])
+    return Clouds(
         np.tile(means, (3, 1)),
         np.concatenate([width * roots for width in widths]),
         np.concatenate([log_weights + np.log(share) for share in (0.55, 0.35, 0.1)]),
         None,
     )
+
+
+def _weigh_widely(model: Model, state: State, blocks: Rows, rng: np.random.Generator) -> _Sample:
+    proposal, size = _widened(state.clouds), len(state.prior.mean)
     # The noise in a mean is about √(1/effective − 1/draws) sd, but a quantile needs many draws.
     enough = max(4000, 200 * size)
     rounds: list[_Sample] = []
     for _ in range(_MOST_ROUNDS):
         rounds.append(_weigh(model, state, proposal, blocks, rng))
         sample = _Sample(*map(np.concatenate, zip(*rounds, strict=True)))
-        if sample.effective() >= enough:
+        if sample.effective() >= enough or sample.share() < _HOPELESS:
             break
     return sample
+
+
+def _bridge(
+    model: Model,
+    state: State,
+    proposal: Clouds,
+    blocks: Rows,
+    draws: np.ndarray,
+    effective: float,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """The log evidence and its sd, by Meng and Wong's bridge between the posterior's `draws` and
+    the proposal's. Unlike weights alone, it counts the mass that the proposal fails to reach."""
+    from scipy.optimize import brentq
+
+    proposed, posterior = [], []
+    for _ in range(_BRIDGE_ROUNDS):
+        proposed.append(_weigh(model, state, proposal, blocks, rng).log_weights)
+        chosen = rng.choice(draws, len(proposed[0]))
+        posterior.append(_ratios(model, state, proposal, blocks, chosen).log_weights)
+    ours, theirs = np.concatenate(proposed), np.concatenate(posterior)
+
+    def imbalance(guess: float) -> float:
+        return expit(ours - guess).mean() - expit(guess - theirs).mean()
+
+    found = brentq(imbalance, theirs.min() - 50, max(ours.max(), theirs.max()) + 50)
+    sides = (expit(ours - found), len(ours)), (expit(found - theirs), max(effective, 1))
+    return found, np.sqrt(sum(side.var() / side.mean() ** 2 / count for side, count in sides))
 
 
 def _matched(before: Clouds, points: np.ndarray, weights: np.ndarray) -> Clouds:

@@ -18,6 +18,8 @@ from planted.flow.refining import mended, refined
 
 _CONVEX = 0.01
 """Upward curvature, in units of the cloud's precision, at which the cloud is split."""
+_LOST = 1e4
+"""In nats below the heaviest cloud: the least weight that is kept."""
 
 
 class Stop(IntEnum):
@@ -108,6 +110,19 @@ def run(
     )
 
 
+@partial(jax.jit, compiler_options=QUICK)
+def probe(model: Model, cloud: Clouds, rows: Rows) -> tuple[Array, Array]:
+    """Whether `run` would stop at once to split the one cloud, and the axes to split it along."""
+    likelihood = model.whitened(cloud.means[0], cloud.roots[0], rows)
+    return _bends(likelihood, cloud.nodes[0], affine.first_fit(likelihood, cloud.nodes[0]))
+
+
+def _bends(likelihood: affine.Likelihood, nodes: Array, first: affine.Fit) -> tuple[Array, Array]:
+    axes = jnp.where(jnp.isfinite(first.axes).all(), first.axes, jnp.eye(len(first.axes)))
+    convexity = affine.convexity(likelihood, nodes, first, axes)
+    return convexity.max() > _CONVEX, axes[:, jnp.argsort(-convexity)]
+
+
 def _update(
     model: Model, clouds: Clouds, tally: Tally, rows: Rows, watch: bool
 ) -> tuple[tuple[Clouds, Tally], Array, Array]:
@@ -121,7 +136,10 @@ def _update(
         outcome = jax.tree.map(lambda leaf: leaf[None], only)
     else:
         outcome = jax.vmap(settle)(clouds.means, clouds.roots, clouds.nodes)
-    log_weights = clouds.log_weights + outcome.log_evidence
+    # A cloud that is lost where the likelihood overflows stays, but counts for nothing.
+    log_weights = clouds.log_weights + jnp.nan_to_num(outcome.log_evidence, nan=-jnp.inf)
+    log_weights = jnp.maximum(log_weights, log_weights.max() - _LOST)
+    lost = jax.nn.softmax(log_weights) @ ~outcome.finite
     gain = jax.nn.logsumexp(log_weights)
     moved = Clouds(
         clouds.means + jnp.matvec(clouds.roots, outcome.move.shift),
@@ -138,14 +156,17 @@ def _update(
         fresh=jnp.array(False),
     )
     if len(clouds.means) > 2:
-        moved = refined(moved, outcome.last.log_ratio.var(axis=1) / 2, outcome.last.velocity)
+        moved = refined(
+            moved,
+            jnp.nan_to_num(outcome.last.log_ratio.var(axis=1) / 2, posinf=0),
+            outcome.last.velocity,
+        )
     updated, counted = select(rows.present.any(), (moved, counted), (clouds, tally))
-    stop = jnp.where(outcome.finite.all(), Stop.NONE, Stop.LIKELIHOOD)
+    stop = jnp.where(lost < 0.5, Stop.NONE, Stop.LIKELIHOOD)
     axes = outcome.first.axes[0]
     if watch:
-        convexity = affine.convexity(likelihood, clouds.nodes[0], only.first)
-        stop = jnp.where(convexity.max() > _CONVEX, Stop.SPLIT, stop)
-        axes = axes[:, jnp.argsort(-convexity)]
+        bent, axes = _bends(likelihood, clouds.nodes[0], only.first)
+        stop = jnp.where(bent, Stop.SPLIT, stop)
     stop = jnp.where(rows.present.any(), stop, Stop.NONE)
     return (updated, counted._replace(due=jnp.array(True))), stop, axes
 

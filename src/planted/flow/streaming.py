@@ -14,7 +14,7 @@ from planted.core.report import COLORS, Section, literal
 from planted.core.result import Result
 from planted.files.table import describe_skipped
 from planted.flow import columns, plot
-from planted.flow.wording import clearest, headline, spoken
+from planted.flow.wording import change, clearest, headline, spoken
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,7 +86,7 @@ class Stream(Result):
             history = self.history.loc[order.sort_values(kind="stable").index]
             first = [
                 Section("Coefficients", "", self.draw, table=self.table),
-                plot.history_section(history, "rows", log=True),
+                plot.history_section(history, "rows", log=not self.summary.get("changes")),
             ]
         text = (
             "Rows are grouped by their prediction. If the model fits, each group's mean lies on "
@@ -136,7 +136,8 @@ def stream(
     Parameters
     ----------
     table : DataFrame, or an iterable of them
-        Pieces are taken one after another in constant memory, and scaled like the first.
+        Pieces are taken one after another in constant memory, and scaled like the first. If
+        they change, the result says when, and describes the rows since.
     model : str
         The model to fit.
     target : str, optional
@@ -191,11 +192,16 @@ def stream(
         column = first.columns[-1] if column is None else column
         fit = Coefficients(first, model, column, whole=whole, rng=generator(rng), **regression)  # type: ignore[arg-type]
     skipped: list[str] = []
+    told = 0
     for piece in itertools.chain([first], pieces):
         skipped = [*skipped, *describe_skipped(piece)][:_MOST_SKIPPED]
         if piece is not first:
             fit.take(piece)
         if watch:
+            for item in fit.changes:
+                if item["row"] > told:
+                    told = item["row"]
+                    watch(f"A change came {change(item)}. Starting again from there.")
             watch(f"{fit.summary()['observations']:,} rows: {headline(fit.estimates())}")
     if not fit.summary()["observations"]:
         raise PlantedError(

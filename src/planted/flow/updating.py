@@ -83,13 +83,20 @@ def advance(
 ) -> tuple[State, scan.Progress]:
     """One compiled call, and the split that it may ask for."""
     watch = len(state.clouds.means) < cloud_count
+    # A warped prior nearly always calls for a split. Asking first spares compiling a whole loop.
+    if watch and len(model.warp.which) and not state.tally.seen and dynamics is None:
+        bent, axes = scan.probe(model, state.clouds, blocks.at(start))
+        if bent:
+            state, watch = _split(state, np.asarray(axes), cloud_count), False
     result = scan.run(model, dynamics, state.clouds, state.tally, blocks, start, end, watch)
     result = jax.tree.map(np.asarray, result)
-    moved, tally = result.clouds, result.tally
-    if result.stop == Stop.SPLIT:
-        moved = clouds.split(moved, result.axes, cloud_count, generator_of(state, purpose=1))
-        tally = tally._replace(fresh=np.array(True))
-    return state._replace(clouds=moved, tally=tally), result
+    state = state._replace(clouds=result.clouds, tally=result.tally)
+    return _split(state, result.axes, cloud_count) if result.stop == Stop.SPLIT else state, result
+
+
+def _split(state: State, axes: np.ndarray, count: int) -> State:
+    parts = clouds.split(state.clouds, axes, count, generator_of(state, purpose=1))
+    return state._replace(clouds=parts, tally=state.tally._replace(fresh=np.array(True)))
 
 
 def _not_finite(

@@ -33,6 +33,23 @@ def clearest(table: pd.DataFrame, count: int) -> pd.DataFrame:
     return slopes.loc[(slopes["mean"] / slopes["sd"]).abs().nlargest(count).index]
 
 
+def change(item: dict[str, Any]) -> str:
+    """Where one of a summary's ``changes`` came."""
+    span = f"; between lines {item['low']} and {item['high']}" * int(item["low"] != item["high"])
+    return f"at row {item['row']:,} (line {item['line']}{span})"
+
+
+def changed(summary: dict[str, Any]) -> list[str]:
+    """A line on the changes in a followed stream, if any."""
+    if not (changes := summary["changes"]):
+        return []
+    often = f" {len(changes):,} times, last" * (len(changes) > 1)
+    return [
+        f"The stream changed{often} {change(changes[-1])}. "
+        "The estimates and the evidence are of the rows since."
+    ]
+
+
 def verdict(summary: dict[str, Any]) -> list[str]:
     """How far a flow with this summary can be trusted."""
     lines = []
@@ -47,8 +64,9 @@ def verdict(summary: dict[str, Any]) -> list[str]:
             )
         else:
             lines.append(
-                f"The replay could not confirm this result ({effective}): the posterior is far "
-                "from the flow's shape. Use more particles, a tighter prior, or MCMC."
+                f"The replay could not confirm this result ({effective}): its draws still "
+                "depend on where they started. Tighten the prior, or write a hierarchical model "
+                "with standardised effects."
             )
     elif summary["predict_steps"]:
         lines.append("Unchecked: one pass, which is exact only for a linear Gaussian model.")

@@ -85,11 +85,14 @@ class Regression(Result):
         noise, tails = self.summary["noise"] or 0, np.array([1 - level, 1 + level]) / 2
         residuals = self.observed - self.fitted
         usual = stdtrit(max(len(residuals) - 2, 2) if noise else np.inf, tails)
-        shape = usual
-        # With enough rows in each tail, the residuals show the noise's own shape.
-        if noise and len(residuals) * tails[0] >= _TAIL_ROWS and not self.settings.get("weights"):
-            scale = min(np.sqrt(np.mean(residuals**2)), noise) + 1e-300
-            shape = np.quantile(residuals, tails, method="weibull") / scale
+        shape, beyond = usual, len(residuals) * tails[0]
+        if noise and beyond >= 1 and not self.settings.get("weights"):
+            residuals = residuals / (min(np.sqrt(np.mean(residuals**2)), noise) + 1e-300)
+            if beyond >= _TAIL_ROWS:  # Enough to show the noise's own shape.
+                shape = np.quantile(residuals, tails, method="weibull")
+            else:
+                reach = np.quantile(np.abs(residuals), level, method="weibull")
+                shape = usual = usual * max(reach / usual[1], 1)
         doubt = np.sqrt(np.maximum(sd**2 - noise**2, 0))
         below, above = np.hypot(np.outer(usual, doubt), noise * shape[:, None])
         found = {"mean": mean, "sd": sd, "low": mean - below, "high": mean + above}
