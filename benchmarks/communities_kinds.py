@@ -110,8 +110,8 @@ def marks():
         print(line.format(name, *np.mean(rows, axis=0)), flush=True)
 
 
-def nothing(draws=200):
-    print(f"Graphs of 200 to 400 nodes without groups: how many of {draws} are found")
+def nothing(first=0):
+    print("Graphs of 200 to 400 nodes without groups: how many are found")
 
     def counts(rng):
         strengths = rng.lognormal(0, 1, 200)
@@ -132,10 +132,11 @@ def nothing(draws=200):
             0
         ],
     }
-    for name, model in models.items():
+    for number, (name, model) in list(enumerate(models.items()))[first:]:
+        draws = 200 if number < 4 else 40  # The last kinds take longer.
         graphs = (model(np.random.default_rng(seed)) for seed in range(draws))
         found = sum(planted.communities(graph).summary["found"] for graph in graphs)
-        print(f"  {name:24} {found}", flush=True)
+        print(f"  {name:24} {found} of {draws}", flush=True)
 
 
 def cloud_graph(rng, nodes, dimensions, count=1, apart=0.0, neighbours=15):

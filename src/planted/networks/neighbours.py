@@ -48,7 +48,7 @@ def nearness_needed(network: Network) -> float | None:
     if floor >= 3 and np.mean(degrees <= 1.1 * floor) >= 0.1:
         return 1.1
     if degrees.std() < mean / 2:
-        return 1.1 if 2 * mean**2 < len(degrees) else 4.0
+        return 1.1 if 2 * mean**2 < len(degrees) else 2.8
     return None
 
 
