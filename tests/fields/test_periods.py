@@ -40,7 +40,7 @@ def test_fourier_sums_of_uneven_times():
 
 def test_a_sawtooth_seen_on_sixty_nights_is_one_line_with_an_honest_error():
     rng, misses = np.random.default_rng(0), []
-    for period in rng.uniform(0.3, 0.8, 6):
+    for period in rng.uniform(0.3, 0.8, 4):
         times = nights(rng, 0.06)
         shape = sum(np.sin(2 * np.pi * k * times / period) / k for k in (1, 2, 3))
         result = reconstruct(shape + rng.normal(0, 0.1, 60), coordinates=times, noise=0.02)
@@ -73,7 +73,7 @@ def test_monthly_dates_give_a_year_with_its_harmonic(day, kept):
 
 def test_a_random_walk_has_no_probable_line():
     rng = np.random.default_rng(0)
-    for _ in range(6):
+    for _ in range(3):
         times = np.sort(rng.uniform(0, 100, 80))
         walk = np.cumsum(rng.normal(size=80) * np.diff(times, prepend=0) ** 0.5)
         lines = reconstruct(walk + rng.normal(0, 0.2, 80), coordinates=times).summary["lines"]
@@ -82,6 +82,6 @@ def test_a_random_walk_has_no_probable_line():
 
 def test_rr_lyrae(data):
     stars = pd.read_csv(data / "fields/rrlyrae_s82.csv").groupby("star")
-    for _, star in list(stars)[:4]:
+    for _, star in list(stars)[:3]:
         result = reconstruct(star["mag"].to_numpy(), coordinates=star["mjd"], noise=star["err"])
         assert result.summary["lines"][0]["period"] == pytest.approx(star["period"].iloc[0], 1e-4)

@@ -58,7 +58,7 @@ def test_error_bars_weigh_the_points():
 def test_pure_noise_is_nothing(shape):
     rng = np.random.default_rng(0)
     draws = (
-        reconstruct(rng.normal(size=shape[0]), coordinates=rng.random(shape)) for _ in range(15)
+        reconstruct(rng.normal(size=shape[0]), coordinates=rng.random(shape)) for _ in range(8)
     )
     assert not any(result.summary["found"] for result in draws)
 

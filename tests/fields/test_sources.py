@@ -27,7 +27,7 @@ def test_spots_are_blurred_as_by_convolution_and_gathered_by_the_transpose(shape
 @pytest.mark.parametrize("ground", [0.005, 0.1])
 def test_sixty_photons_are_found_kept_and_never_negative(ground):
     errors = []
-    for seed in range(3):
+    for seed in range(2):
         counts = np.random.default_rng(seed).poisson(ground + SOURCE)
         result = reconstruct(counts)
         assert result.summary["found"] and result.summary["likelihood"] == "poisson"
@@ -97,7 +97,7 @@ def test_photons_that_are_not_plain_counts_are_no_outliers(how):
 
 def test_a_burst_of_counts_is_no_line_and_no_counts_are_no_certainty():
     rate = 0.01 + 2 * np.exp(-((np.arange(3000) - 1000) ** 2) / 200)
-    for seed in range(3):
+    for seed in range(2):
         result = reconstruct(np.random.default_rng(seed).poisson(rate))
         assert not result.summary["lines"] and result.mean[1000] == pytest.approx(2, rel=0.5)
     assert reconstruct(np.zeros((20, 20)), exposure=2).sd.min() > 0

@@ -102,7 +102,7 @@ def _grid(problem: Problem) -> Grid:
         for axis, length in enumerate(problem.shape):
             deepest = depth.take([0, -1], axis).max()
             margins[axis] = max(
-                margins[axis], min(int(4 * deepest), length // max(gaps.ndim - 1, 1))
+                margins[axis], min(int(4 * deepest), length // (1 if gaps.ndim < 3 else 8))
             )
     return Grid(problem.shape, margins, periodic=problem.periodic)
 

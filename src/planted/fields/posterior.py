@@ -138,7 +138,7 @@ def _predict(
     full, grid, instrument = learner.wiener, learner.grid, learner.instrument
     wiener = Filter(instrument, full.power, full.weights * instrument.hold(~hidden), full.slope)
     whitened, rough = (
-        wiener.estimate(learner.target, _TOLERANCE),
+        wiener.estimate(learner.target, _TOLERANCE * (10 if wiener.is_quiet else 1)),
         uncertainty.rough_variance(wiener),
     )
     if model == "edges":

@@ -23,6 +23,8 @@ from planted.fields.instrument import Instrument
 MOST_ITERATIONS = 300
 ROUGH_TOLERANCE = 3e-3
 """Enough for a solve that only steers the learning."""
+_SETTLED = 0.03
+"""The factor on the mean's tolerance in quiet data, whose error lies in a few long waves."""
 _QUIET = 1e5
 """Past this ratio of the loudest mode's power to the noise, the data's own equations are used."""
 
@@ -98,14 +100,16 @@ class Filter:
     ) -> np.ndarray:
         """The whitened mean, right to the middle of the widest gap."""
         if self.is_quiet:
-            return self._through_data(data, 0.01)
+            return self._through_data(data, _SETTLED * tolerance * self.measured_modes)
         return self.solve(self.source(data), tolerance, start)
 
     def sample(self, probe: Probe, tolerance: float, start: np.ndarray | None = None) -> np.ndarray:
         """Likewise for `error`."""
         if self.is_quiet:
             noise = probe.noise / np.sqrt(np.where(self.weights > 0, self.weights, np.inf))
-            return probe.signal - self._through_data(self.observe(probe.signal) + noise, 1.0)
+            return probe.signal - self._through_data(
+                self.observe(probe.signal) + noise, tolerance * self.measured_modes
+            )
         return self.error(probe, tolerance, start)
 
     @property
