@@ -38,19 +38,23 @@ def real_array(name: str, given: Any) -> np.ndarray:
     return values
 
 
+def _one_each(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = real_array(name, given)
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError as error:
+        raise PlantedError(
+            f"{name} has shape {array.shape} and the data {shape}. Give one number, or one each."
+        ) from error
+
+
 def noise_map(noise: Any, values: np.ndarray) -> np.ndarray | None:
     """One sd for each value. A value whose noise is NaN or infinite becomes a gap, in place."""
     if noise is None:
         return None
     if isinstance(noise, numbers.Real):
         check_positive("noise", float(noise))
-    given = real_array("noise", noise)
-    try:
-        sd = np.broadcast_to(given, values.shape)
-    except ValueError as error:
-        raise PlantedError(
-            f"noise has shape {given.shape} and the data {values.shape}. Give one sd, or one each."
-        ) from error
+    sd = _one_each("noise", noise, values.shape)
     values[np.isnan(sd)] = np.nan
     known = np.isfinite(values)
     if count := np.count_nonzero(sd[known] <= 0):
@@ -62,13 +66,7 @@ def noise_map(noise: Any, values: np.ndarray) -> np.ndarray | None:
 
 def exposure_map(exposure: Any, values: np.ndarray) -> np.ndarray:
     """One exposure for each value. A value without any becomes a gap, in place."""
-    given = real_array("exposure", exposure)
-    try:
-        each = np.broadcast_to(given, values.shape)
-    except ValueError as error:
-        raise PlantedError(
-            f"exposure has shape {given.shape} and the data {values.shape}. Give one, or one each."
-        ) from error
+    each = _one_each("exposure", exposure, values.shape)
     if (each < 0).any() or not (each > 0).any():
         raise PlantedError("exposure must be positive, or zero in gaps. Check it.")
     values[~(each > 0)] = np.nan
