@@ -59,8 +59,7 @@ def chance_as_correlations(matrix: np.ndarray, random: np.random.Generator) -> f
     values = np.linalg.eigvalsh(entries)
     if values[0] < -1 - _ROUNDING * math.sqrt(nodes):
         return 0.0
-    # The top eigenvalue may be a signal, which says nothing about the samples.
-    samples = int(np.clip(np.rint((nodes - 1) ** 2 / np.sum(values[:-1] ** 2)), 2, 20 * nodes))
+    samples = int(np.clip(np.rint(nodes * (nodes - 1) / np.sum(values**2)), 2, 20 * nodes))
 
     def copy() -> float:
         data = random.standard_normal((nodes, samples))
