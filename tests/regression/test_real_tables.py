@@ -96,6 +96,13 @@ def test_many_weak_effects_in_correlated_columns_are_predicted_as_by_ridge(rando
     assert 0.88 < np.mean((rows["low"] < y[60:]) & (y[60:] < rows["high"])) < 0.99
 
 
+def test_strong_effects_on_labels_stay_in_among_many_columns(random):
+    X = random.normal(size=(150, 4000))
+    table = regress(X, random.random(150) < expit(X[:, :3] @ [3, -3, 3])).table
+    assert table.query("inclusion > 0.9").index.tolist() == [0, 1, 2]
+    assert np.all(np.abs(table["mean"][:3] - [3, -3, 3]) < 2.5 * table["sd"][:3])
+
+
 def test_riboflavin(data):
     with np.load(data / "tables/riboflavin.npz") as file:
         X, y, test = file["X"], file["y"], np.arange(71) % 3 == 0

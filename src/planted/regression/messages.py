@@ -63,6 +63,26 @@ class Observations:
         rows = _stand_in(cavity, current, Belief(mean + variance * slope, left), damping, np.inf)
         return Belief(rows.mean, rows.variance / self.weights)
 
+    def trust(self, rows: Belief, solution: Solution) -> float:
+        """The factor on a fit to labels with which each row is best predicted from the others.
+
+        Where labels can nearly be separated, the posterior mean is surer than new rows bear out.
+        """
+        mean = _cavity(rows, solution.fitted, 1 - solution.own).mean
+        factors = np.geomspace(0.3, 1, 16)
+        scores = [np.sum(self.channel.score(self.y, f * mean, 1e-6)[0]) for f in factors]
+        return float(factors[np.argmax(scores)]) if self.channel.labels else 1.0
+
+    def firmed(self, rows: Belief, fitted: np.ndarray) -> Belief:
+        """Stand-ins with the same pull at `fitted`, that lose as much as the channel would if all
+        effects were dropped. Those of a good fit forget how much better than none it is."""
+        level = np.full(len(fitted), fitted.mean())
+        here, slope, _ = self.channel.score(self.y, fitted, 1e-6)
+        loss = here - self.channel.score(self.y, level, 1e-6)[0] - slope * (fitted - level)
+        secant = 2 * loss / ((fitted - level) ** 2 + 1e-3) * self.weights
+        variance = 1 / np.maximum(1 / rows.variance, secant)
+        return Belief(fitted + (rows.mean - fitted) * variance / rows.variance, variance)
+
 
 @dataclass(frozen=True)
 class State:

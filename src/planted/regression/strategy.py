@@ -14,7 +14,15 @@ import numpy as np
 
 from planted.core.threads import one_blas_thread
 from planted.regression import copies
-from planted.regression.gaussian import Belief, Influence, Separate, Shared, influence, triangle
+from planted.regression.gaussian import (
+    Belief,
+    Influence,
+    Separate,
+    Shared,
+    Solution,
+    influence,
+    triangle,
+)
 from planted.regression.messages import Observations, Residuals, State, iterate
 from planted.regression.sparsity import Given, ManySlabs, OneSlab, Posterior, ladder
 from planted.replica.channels import Channel, Linear
@@ -24,6 +32,10 @@ _FEW_COLUMNS = 200
 _FEW_EFFECTS = 30
 _MOST_COLUMNS_A_ROW = 25
 """Past this, too few effects can be seen for VAMP's averages over them to hold."""
+_STRONG_ODDS = 3.0
+"""The log odds for one sd of a column that a slab must at least be able to hold."""
+_ROWS_A_COLUMN = 5
+"""With fewer, labels are nearly separable, and the stand-ins need firming."""
 _REFITS = 5
 """Of the rows' stand-ins, between as many short warm-ups of the sampler."""
 
@@ -184,37 +196,42 @@ class _Problem:
         kept, gaussian = self.model.kept, self.model.gaussian
         rows = state.rows if state else self.channel.start
         noise = rows.variance if gaussian else 1.0
-        slabs = self._ladder(rows)
+        slabs = self._ladder(rows, state)
         known = None if self.model.link is None else noise
         count = len(self.y) - self.model.intercept
 
-        def posed() -> sampling.Problem:
+        def posed(rows: Belief) -> sampling.Problem:
             X, y = (self.X, rows.mean) if gaussian else self._whitened(rows)[:2]
             return sampling.Problem(X, y, count, known, slabs, kept, self.cap)
 
         likely = kept | (state.posterior.inclusion > 0.5) if state else kept
         starts = [np.flatnonzero(inside) for inside in (likely, kept)]
         chains = [sampling.Chain(s, np.full(len(s), slabs[-1]), noise, self.random) for s in starts]
-        problem = posed()
+        problem, firm, trust = posed(rows), rows, 1.0
         for left in reversed(range(1 if gaussian else _REFITS)):
             sweeps = problem.sweeps if gaussian else problem.sweeps // 3
             warming = chains if left < 2 else chains[:1]
             warm = sampling.pooled([chain.run(problem, sweeps) for chain in warming])
             if isinstance(self.channel, Observations):
-                rows = self._refitted(rows, warm.prior_variance)
-                problem = posed()
+                rows, solution = self._refitted(rows, warm.prior_variance)
+                wide = _ROWS_A_COLUMN * self.X.shape[1] > len(self.X)
+                firm = self.channel.firmed(rows, solution.fitted) if wide else rows
+                problem = posed(firm)
+                trust = self.channel.trust(rows, solution) if wide else 1.0
         if gaussian:
             rows = Belief(rows.mean, warm.noise)
         inflation = self._judge(rows, warm.mean, warm.prior_variance)[0]
+        if not gaussian:
+            inflation *= np.sum(1 / firm.variance) / np.sum(1 / rows.variance)
         run, r_hat = sampling.converge(chains, problem, inflation)
         if gaussian:
             rows = Belief(rows.mean, run.noise)
         errors = self._judge(rows, run.mean, run.prior_variance)[1]
-        centre = self._whitened(rows)[2]
+        centre = self._whitened(firm)[2]
         inclusion = np.minimum(run.moments[0], 1)
         return Inference(
-            Posterior(run.mean, run.variance(run.mean), inclusion, 0),
-            centre[-1] - centre[:-1] @ run.mean,
+            Posterior(trust * run.mean, run.variance(trust * run.mean), inclusion, 0),
+            trust * (centre[-1] - centre[:-1] @ run.mean),
             run.noise,
             errors,
             inflation,
@@ -229,15 +246,16 @@ class _Problem:
         self.sparsity, rows = sparsity, rows or self.channel.start
         return iterate(linear, sparsity, self.channel, prior, rows, self.model.kept, self.cap)
 
-    def _ladder(self, rows: Belief) -> np.ndarray:
+    def _ladder(self, rows: Belief, state: State | None) -> np.ndarray:
         """Slabs from the least effect that one column could show, to the largest in a loose fit."""
         loose = Belief(self.start.mean, min(100 * self.unit, self.cap))
         largest = np.max(Separate(self.X, self.intercept).solve(loose, rows).coefficients ** 2)
         alone = Belief(self.start.mean, 1 / np.sum(self._whitened(rows)[0] ** 2, axis=0))
-        return ladder(alone, max(largest, self.unit if self.model.gaussian else 4), self.cap)
+        widest = max(largest, self.unit if self.model.gaussian else _STRONG_ODDS**2)
+        return ladder(state.seen if state else alone, widest, self.cap)
 
-    def _refitted(self, rows: Belief, prior_variance: np.ndarray) -> Belief:
-        """The rows' stand-ins under a Gaussian prior as wide as the sampler's, column by column."""
+    def _refitted(self, rows: Belief, prior_variance: np.ndarray) -> tuple[Belief, Solution]:
+        """The rows' stand-ins and fit, under a Gaussian prior as wide as the sampler's."""
         factor = self.X * np.sqrt(prior_variance)
         if factor.shape[1] > len(factor):
             values, basis = np.linalg.eigh(factor @ factor.T)
@@ -245,7 +263,7 @@ class _Problem:
         linear, prior = Separate(factor, self.intercept), Belief(np.zeros(factor.shape[1]), 1.0)
         for _ in range(4):
             rows = self.channel.refit(rows, linear.solve(prior, rows), linear, 0.7)
-        return rows
+        return rows, linear.solve(prior, rows)
 
     def _whitened(self, rows: Belief) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All rows of X and y over their noise, less any intercept; and the centres of both."""
