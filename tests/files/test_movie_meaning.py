@@ -296,3 +296,17 @@ def test_fits_masks_and_weights_make_gaps(tmp_path, name, data):
 def test_real_nd2_stamps(data):
     movie = read_movie(data / "tracking/cluster.nd2", plane=4, channel=1)
     assert len(movie.times) == 3 and movie.times[-1] == pytest.approx(2 * movie.frame_interval)
+
+
+def test_frames_split_from_an_imagej_stack_keep_its_count(tmp_path):
+    for k, frame in enumerate(MOVIE):
+        Image.fromarray(frame).save(
+            tmp_path / f"{k}.tif", description="ImageJ=1.48v\nimages=10\n", compression="tiff_lzw"
+        )
+    assert_array_equal(read_movie(tmp_path).frames, MOVIE)
+
+
+def test_a_short_last_axis_may_be_time(tmp_path):
+    np.save(tmp_path / "m.npy", np.zeros((64, 80, 10)))
+    assert "--time-axis 2" in read_movie(tmp_path / "m.npy").notes[0]
+    assert not read_movie(tmp_path / "m.npy", time_axis=2).notes

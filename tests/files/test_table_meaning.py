@@ -211,3 +211,61 @@ def test_only_harmful_quality_bits_mask_a_light_curve(tmp_path, telescope, gaps)
     first = fits.PrimaryHDU(header=fits.Header({"TELESCOP": telescope}))
     fits.HDUList([first, fits.BinTableHDU(rows)]).writeto(tmp_path / "t.fits")
     assert np.flatnonzero(np.isnan(read_series(tmp_path / "t.fits"))).tolist() == gaps
+
+
+@pytest.mark.parametrize(
+    ("names", "spelling"),
+    [
+        ("DATE (MM/DD/YYYY),MST", "%m/%d/%Y,%H:%M"),
+        ("Date,Local", "%Y-%m-%d,%I:%M:%S %p"),
+        ("Year,DOY,MST", "%Y,%j,%-H%M"),
+        ("time(UTC)", "%Y%m%d:%H%M"),
+    ],
+)
+def test_time_of_day_under_any_name(saved, names, spelling):
+    rows = "".join(f"{time.strftime(spelling)},{k / 7}\n" for k, time in enumerate(HOURS))
+    series = read_series(saved(f"{names},level\n{rows}"))
+    assert_array_equal(series.coordinates.iloc[:, 0], HOURS)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_sunrise_is_not_the_time_of_a_row(saved, repeats):
+    days = pd.date_range("2024-03-01", periods=20).repeat(repeats)
+    rows = "".join(f"{day:%Y-%m-%d},06:{day:%d},{k / 7}\n" for k, day in enumerate(days))
+    series = read_series(saved(f"date,sunrise,level\n{rows}"), column="level")
+    assert_array_equal(series.coordinates["date"], days)
+
+
+@pytest.mark.parametrize("temperature", ["T", "T (degC)", "t_air"])
+@pytest.mark.parametrize("time", ["time", "DOY"])
+def test_temperature_is_not_time(saved, temperature, time):
+    rows = "".join(f"{20 + k % 3},{k},{k / 7}\n" for k in range(1, 20))
+    series = read_series(saved(f"{temperature},{time},level\n{rows}"), column="level")
+    assert series.coordinates[time].tolist() == list(range(1, 20))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date,Decimal Date,Average\n1958-03,1958.2,315.7,-1\n1958-04,1958.3,317.4,-1\n",
+        "site,depth\nA,1.5,3\nA,2.5,4\nB,1.5,5\n",
+    ],
+)
+def test_a_lacking_name_does_not_shift_the_others(saved, text):
+    with pytest.raises(PlantedError, match="Give every column a name"):
+        read_table(saved(text))
+
+
+def test_padded_station_details_above_the_names(saved):
+    names = [f"v{k}" for k in range(15)]
+    rows = "".join(",".join(str(k + i / 4) for i in range(15)) + "\n" for k in range(20))
+    table = read_table(
+        saved("7,Burlington,-5,44.4,-73.2" + "," * 10 + f"\n{','.join(names)}\n{rows}")
+    )
+    assert list(table) == names
+    assert table["v0"].tolist() == list(range(20))
+
+
+def test_weather_files_code_for_no_data(saved):
+    table = read_table(saved("depth\n" + "3\n4\n-9900\n5\n" * 5))
+    assert table["depth"].isna().sum() == 5

@@ -53,6 +53,8 @@ def parse_dates(column: pd.Series, *, day_first: bool | None = None) -> pd.Serie
     given = text.dropna()
     if given.empty:
         raise PlantedError(f"column {column.name} holds no dates. Check that it is the right one.")
+    if re.fullmatch(r"\d{8}[:_]\d{4}(\d\d)?", given.iloc[0]):
+        text, given = (part.str.replace("[:_]", "", regex=True) for part in (text, given))
     first = given.iloc[0]
     if re.fullmatch(r"[-\d]\d*(\.\d+)?", first):
         if len(first) not in _COMPACT or not first.isdecimal():

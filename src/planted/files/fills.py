@@ -6,7 +6,11 @@ import pandas as pd
 _NINES = [9999999, 999999, 99999, 9999, 999, 99999.9, 9999.9, 999.9, 9999.99, 999.99, 9999.999]
 _HUGE = [1e20, 1e30, 1e36, 9.96921e36, 3.4028235e38]
 _CODES = np.array(
-    [*(-n for n in [*_NINES, *_HUGE, 99, 99.9, 99.99, 99.999, 999.25, 32768]), *_NINES, *_HUGE]
+    [
+        *(-n for n in [*_NINES, *_HUGE, 99, 99.9, 99.99, 99.999, 999.25, 9900, 32768]),
+        *_NINES,
+        *_HUGE,
+    ]
 )
 _APART = 5
 """A code lies this many times further from the data than the nearest tenth of the data is wide."""

@@ -108,18 +108,19 @@ def _are_units(rows: Rows, upper: int, lower: int, values: list[int]) -> bool:
 def _first_data(rows: Rows, width: int, values: list[int]) -> int:
     """The first row of values, passing over details such as ``Rate,100`` above the names."""
     start, named, widest = None, False, 0
+    few = max(2, width // 3)
     for number, row in rows.items():
         kinds = _kinds(row, values)
         if kinds[Kind.TEXT] == len(values) and _filled(row) >= min(width, 2):
             apart = number - 1 not in rows and _filled(row) >= width - 1
-            if start is not None and widest <= 2 and (_filled(row) > 2 or apart) and not named:
+            if start is not None and widest <= few and (_filled(row) > few or apart) and not named:
                 start = None
             named = named or len(row) == width == _filled(row)
         elif start is None and kinds[Kind.VALUE] > max(kinds[Kind.TEXT] - named, 0):
             all_numbers = len(row) > 1 and all(map(is_number, row[:_COLUMNS_SEEN]))
             start = number if len(row) == width or named or all_numbers else None
         widest = max(widest, _filled(row))
-        if start is not None and (named or widest > 2 or number > start + 30):
+        if start is not None and (named or widest > few or number > start + 30):
             break
     return next(n for n in rows if len(rows[n]) == width) if start is None else start
 

@@ -42,6 +42,8 @@ class Layout:
     first_line: int
     statistics: list[tuple[int, list[str]]]
     """Rows past `stop` that may yet be data, from the top: where each ends, and its cells."""
+    row_names: bool
+    """Whether the header was one name short, and the first column was left without."""
 
 
 class Body(NamedTuple):
@@ -77,14 +79,26 @@ def sniff(
     if names is None and header is None and values:
         names = _commented_names(comments.get(heading.data - 1, ""), separator, width)
     sample = [row for n, row in rows.items() if n >= heading.data and len(row) == width]
+    row_names = False
     if names is not None and len(names) == width - 1:
-        names = ["", *names] if any(row[-1] for row in sample) else [*names, ""]
+        row_names = any(row[-1] for row in sample)
+        names = ["", *names] if row_names else [*names, ""]
     start = offsets[heading.data - 1]
     stop, statistics = _before_footer(content, start, separator, width, values)
     units = rows.get(heading.units or 0, [])
     first_line = content.count(b"\n", 0, start) + 1
     return Layout(
-        separator, width, names, units, values, sample, start, stop, first_line, statistics
+        separator,
+        width,
+        names,
+        units,
+        values,
+        sample,
+        start,
+        stop,
+        first_line,
+        statistics,
+        row_names,
     )
 
 

@@ -231,6 +231,13 @@ def _with_time_first(
         notes.append(
             f"One image was read as a kymograph, with time running {('down', 'across')[axis]}."
         )
+    if time_axis is None and stack.time_axis is None and stack.axes == "Q" and frames.ndim == 3:
+        count, height, width = frames.shape
+        if 1 < width < min(count, height) / 4:
+            notes.append(
+                f"Read {count:,} frames of {height:,} x {width:,} pixels. If time is the last "
+                "axis, give --time-axis 2."
+            )
     if axis:
         frames = lazy.time_first(frames, axis)
     if frames.ndim == 3 and 1 in frames.shape[1:]:

@@ -10,7 +10,7 @@ from planted.core.errors import PlantedError
 from planted.files.cells import as_numbers
 from planted.files.columns import find_column, row_numbers, words_of
 
-_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|year|datum)"
+_TIMES = r"(date ?time|time ?stamp|dates?|times?|t|[bhm]?jd|bt?k?jd|epoch|days?|doy|year|datum)"
 _PLANES = (
     ("x", "y"),
     *itertools.product(("lon", "long", "lng", "longitude"), ("lat", "latitude")),
@@ -117,6 +117,8 @@ def _axes(table: pd.DataFrame, free: list[str], spare: int) -> list[str]:
         return []
     times = [name for word, name in words.items() if re.fullmatch(rf"{_TIMES}( .*)?", word)]
     times += [name for name in free if table[name].dtype.kind == "M"]
+    # A capital T, or "t air", is more often a temperature.
+    times.sort(key=lambda name: bool(re.match(r"T\b|[Tt][ _.]", name)))
     if times:
         dated = [n for n in times if re.match("dat[eu]", words_of(n)) or table[n].dtype.kind == "M"]
         return (dated or times)[:1]

@@ -6,6 +6,7 @@ import re
 import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError
@@ -68,10 +69,12 @@ def parse_rows(
 def _may_be_short(table: pd.DataFrame, content: bytes, separator: str) -> bool:
     """pandas fills a short row with gaps and says nothing."""
     last = table.iloc[:, -1]
-    if not (last.isna().any() or (last.dtype.kind == "O" and (last == "").any())):
+    if last.dtype.kind != "O" and not last.isna().any():
         return False
     expected = len(table) * (table.shape[1] - 1)
-    return separator == SPACES or content.count(separator.encode()) != expected
+    if separator != SPACES and content.count(separator.encode()) == expected:
+        return False
+    return bool(last.isna().any() or (np.asarray(last) == "").any())
 
 
 def _check_rows(content: bytes, separator: str, layout: Layout, lines: pd.Index) -> pd.Index:

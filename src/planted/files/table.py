@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from os import PathLike
 
+import numpy as np
 import pandas as pd
 
 from planted.core.errors import PlantedError, reading
@@ -100,6 +101,7 @@ def read_table(
             if _splits_stamps(layout):
                 content = _STAMP.sub(rb'"\g<0>"', content)
                 layout = sniff(content, header, decimal, SPACES)
+            _refuse_shifted_names(layout)
             while True:
                 table = _assemble(cut(content, layout), layout, as_text, codes, decimal)
                 rows = layout.statistics
@@ -138,6 +140,19 @@ def _splits_stamps(layout: Layout) -> bool:
     if layout.separator != SPACES or not layout.names or layout.names[0] or not layout.sample:
         return False
     return bool(_STAMP.search(" ".join(layout.sample[0]).encode()))
+
+
+def _refuse_shifted_names(layout: Layout) -> None:
+    """R leaves out the name above its row names. Above anything else, any name may be lacking."""
+    if not layout.row_names or not layout.names:
+        return
+    first = [row[0] for row in layout.sample]
+    timed = re.search("date|time|month", layout.names[1], re.I) and not first[0].isdecimal()
+    if len(set(first)) < len(first) or (timed and cells.kind_of(first[0]) is cells.Kind.VALUE):
+        raise PlantedError(
+            f"has {layout.width - 1} name(s) above the {layout.width} cells of line "
+            f"{layout.first_line}. Give every column a name."
+        )
 
 
 def _as_utf8(content: bytes, source: str | PathLike[str]) -> bytes:
@@ -218,7 +233,7 @@ def _padded(layout: Layout, spelling: re.Pattern[str]) -> set[int]:
 def _refuse_second_table(table: pd.DataFrame, text_columns: list[str]) -> None:
     if not text_columns or len(text_columns) < min(table.shape[1], 2):
         return
-    again = table.index[(table[text_columns] == text_columns).all(axis=1)]
+    again = table.index[np.all([np.asarray(table[name]) == name for name in text_columns], axis=0)]
     if len(again):
         raise PlantedError(
             f"line {again[0]} repeats the column names, as a second table would. Remove that "

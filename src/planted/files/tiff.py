@@ -86,7 +86,9 @@ def _open(file: Any, choices: Choices) -> Stack:
     count = sum(item.size for item in series) // page.size
     if count != math.prod(sizes):  # Batches; or a page one pixel high or wide, which loses an axis.
         axes, sizes = "Q", (count,)
-    claimed = 0 if file.is_ome else (file.imagej_metadata or {}).get("images", 0)
+    # ImageJ puts the header first. Tools that put it last leave a stale count in split files.
+    original = not file.is_ome and page.offset < page.dataoffsets[0]
+    claimed = (file.imagej_metadata or {}).get("images", 0) if original else 0
     if len(series) == 1 and (
         stated := re.search(r'"shape": \[([\d, ]+)\]', page.shaped_description or "")
     ):

@@ -22,6 +22,8 @@ _PARTS = {
     "minute": "minute|min|mn|mm|mi",
     "second": "second|sec|ss",
 }
+_CLOCK_TIME = r"(?i)([01]?\d|2[0-4]):[0-5]\d(:[\d.,]+)? ?([ap]m)?"
+_ZONE = re.compile("UTC?|GMT|CES?T|LST|(A|AK|C|E|H|M|P)[SD]T")
 
 
 def join_times(
@@ -47,8 +49,10 @@ def join_times(
         [],
     ]
     used = next(way for way in ways if found.keys() >= {*way})
-    if not used or len(found) < 2:
+    if not used:
         return None
+    if "hour" not in found and (name := _unnamed_clock(table, found, used, without)):
+        found["hour"] = name
     clock = {} if used[-1] in ("month", "quarter") else _time_of_day(table, found)
     if len(used) + len(clock) < 2:
         return None
@@ -63,6 +67,23 @@ def join_times(
         return None
     times = dates + pd.to_timedelta(sum(clock.values()), "s")
     return times.rename(found.get("date", "date")), names
+
+
+def _unnamed_clock(
+    table: pd.DataFrame, found: dict[str, str], used: list[str], without: str | None
+) -> str | None:
+    """The column after the day's, if it is a time of day that tells a day's rows apart."""
+    days, rows = [found[part] for part in used], table.head(1000)
+    shared = rows.duplicated(days).sum()
+    name = next(iter(rows.columns[max(map(list(rows).index, days)) + 1 :]), None)
+    if not shared or name in (None, without):
+        return None
+    given = rows[name].dropna()
+    if given.dtype.kind == "O":
+        clock = given.astype(TEXT).str.fullmatch(_CLOCK_TIME).all()
+    else:
+        clock = given.dtype.kind == "i" and _ZONE.fullmatch(str(name)) and given.max() >= 100
+    return name if clock and 2 * rows.duplicated([*days, name]).sum() <= shared else None
 
 
 def _days(column: dict[str, pd.Series]) -> pd.Series:
