@@ -4,7 +4,7 @@
 
 Needs ``numpyro``, and ``flow/posteriordb.json`` in PLANTED_DATA. Each method runs in a new process
 and is timed, in processor time, from the model to the table: compilation counts for both. NUTS
-runs four chains of 1,000 warm-up steps and 1,000 draws, as Stan does, on the same likelihood.
+runs four chains, in turn, of 1,000 warm-up steps and 1,000 draws, on the same likelihood.
 """
 
 import json

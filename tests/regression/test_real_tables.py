@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from scipy.signal import lfilter
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
@@ -170,6 +171,12 @@ def test_a_credible_set_holds_the_cause_among_its_copies(random):
     alone, group = fit.summary["credible_sets"]
     assert alone["features"] == ["x100"] and group["purity"] > 0.99
     assert {"x2"} < set(group["features"]) <= {"x0", "x1", "x2", "x3"}
+
+
+def test_a_chain_of_near_copies_goes_to_the_sampler(random):
+    X = lfilter([0.2], [1, -0.98], random.normal(size=(300, 500)), axis=1)[:, 200:]
+    for cause in 50, 150, 250:
+        assert regress(X, X[:, cause] / 2 + random.normal(size=300)).summary["method"] == "gibbs"
 
 
 def test_several_labels_match_multinomial_regression(random, command, tmp_path):

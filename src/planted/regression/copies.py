@@ -32,6 +32,14 @@ def are_rivals(X: np.ndarray, inclusion: np.ndarray, strength: np.ndarray) -> bo
     return bool(np.any((close.sum(axis=1) > 1) & (joint > _VISIBLE)))
 
 
+def have_copies(X: np.ndarray, effects: np.ndarray) -> bool:
+    """Whether any of the columns with the largest effects has a near copy."""
+    sizes = np.sqrt(np.einsum("ij,ij->j", X, X))
+    top = np.argsort(-np.abs(effects) * sizes)[:10]
+    close = np.abs(X[:, top].T @ X) > NEAR_COPY * np.outer(sizes[top], sizes)
+    return bool(close.sum() > len(top))
+
+
 class Alike:
     """The likeliest columns of X, which is the user's over `scales`, and their draws if any."""
 

@@ -98,6 +98,7 @@ def infer(
         state, method = problem.vamp(found), "vamp"
         ridge = state.rows.variance / state.prior.variance
         trusted = state.converged and shared.is_even(ridge, random)
+        trusted = trusted and not copies.have_copies(shared.X, state.posterior.mean)
     if model.prior and not trusted and width > _FEW_COLUMNS:
         state, method = problem.propagate(), "ep"
     if state is not None and (trusted or model.prior):
