@@ -233,3 +233,25 @@ def test_dense_groups_that_link_across_are_kept_beside_plain_ones(random):
     truth, rates = np.arange(240) // 60, np.full((4, 4), 0.01)
     rates[0, 1] = rates[1, 0] = rates[2, 2] = rates[3, 3] = 0.3
     assert score(truth, upper(random, 240, rates[truth][:, truth])) == 1
+
+
+def test_a_number_of_groups_that_depends_on_the_seed_is_called_uncertain():
+    summaries = [communities(nx.les_miserables_graph(), rng=seed).summary for seed in range(4)]
+    assert len({summary["groups"] for summary in summaries}) > 1
+    assert all("number of groups is uncertain" in "".join(each["notes"]) for each in summaries)
+    assert not communities(nx.les_miserables_graph(), groups=6).summary["notes"]
+    assert not communities(nx.ring_of_cliques(16, 6)).summary["notes"]
+
+
+def test_the_summary_has_its_documented_keys_when_nothing_is_found():
+    summary = communities(nx.florentine_families_graph()).summary
+    assert (summary["found"], summary["converged"]) == (False, True)
+    assert summary["confidence_from"] is None
+
+
+def test_a_table_of_two_sides_is_stacked_into_an_edge_list():
+    graph = nx.davis_southern_women_graph()
+    table = nx.to_pandas_adjacency(graph).loc[graph.graph["top"], graph.graph["bottom"]]
+    result = communities(table.stack().loc[lambda weight: weight > 0].reset_index(name="weight"))
+    assert (result.summary["edges"], result.summary["groups"]) == (89, 2)
+    assert sorted(result.table["side"].value_counts()) == [14, 18]

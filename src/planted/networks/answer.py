@@ -27,7 +27,8 @@ class Answer:
 
 def one_group(nodes: int, p_value: float, **summary: Any) -> Answer:
     """Nothing found."""
-    return Answer(np.ones((nodes, 1), np.float32), summary | {"used": []}, p_value)
+    summary |= {"used": [], "converged": True, "confidence_from": None}
+    return Answer(np.ones((nodes, 1), np.float32), summary, p_value)
 
 
 def from_fit(found: Fitted, random: np.random.Generator) -> Answer:

@@ -19,6 +19,8 @@ Array = np.ndarray
 _KEPT = 0.75
 _STABLE = 0.7
 """Cohen's κ, between a level and its refits, for which links are cut."""
+_RIVAL = 0.75
+"""A level with this share of the best one's merit could win with other refits: κ is noisy."""
 _SMALL = 50_000
 """Up to this many links, the rungs are twice as close, and each is climbed twice."""
 _REFIT_WORK, _MOST_REFITS = 400_000, 12
@@ -40,6 +42,11 @@ class Level:
     @property
     def count(self) -> int:
         return int(self.groups.max()) + 1
+
+    @property
+    def merit(self) -> float:
+        """The gain, discounted for instability; 0 until that has been measured."""
+        return self.gain * (self.stability or 0.0) ** 2
 
 
 class Ladder:
@@ -138,9 +145,13 @@ class Ladder:
         """The level whose gain is greatest once it is discounted for instability."""
         best, most = None, 0.0
         for level in sorted(self.levels, key=lambda level: -level.gain):
-            if level.gain > most and (merit := level.gain * self.stability(level) ** 2) > most:
-                best, most = level, merit
+            if level.gain > most and self.stability(level) and level.merit > most:
+                best, most = level, level.merit
         return best
+
+    def rivals(self, best: Level) -> set[int]:
+        """The numbers of groups of the levels that `best` barely beat, and its own."""
+        return {level.count for level in self.levels if level.merit >= _RIVAL * best.merit}
 
     def others(self, groups: Array) -> list[Array]:
         """The levels that hold, less any near copy of `groups` or of a more stable level."""

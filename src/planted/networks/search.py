@@ -274,6 +274,11 @@ class Search:
         if level and level.gain > max(merits, default=-math.inf):
             chosen = answer.from_level(level, self.ladder, self.problem, most, self.random)
             most = self.ladder.room
+            if self.groups is None and len(counts := self.ladder.rivals(level)) > 1:
+                chosen.notes.append(
+                    f"The number of groups is uncertain: from {min(counts)} to {max(counts)} do "
+                    "about as well. Set groups to choose."
+                )
         else:
             found = self.fits[int(np.argmax(merits))]
             chosen = answer.from_fit(found, self.random)
