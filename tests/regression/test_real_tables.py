@@ -78,6 +78,29 @@ def test_a_real_relation_survives_the_order_of_the_rows(random):
     assert regress(np.arange(300), np.arange(300) / 2 + walk).summary["found"]
 
 
+@pytest.mark.parametrize("ascending", [True, False])
+def test_sorting_by_y_within_groups_changes_nothing(random, ascending):
+    X = pd.DataFrame(random.integers(2, size=(200, 2)), columns=["treated", "male"])
+    X["size"] = 3 * X["male"] + random.normal(size=200)
+    y = 2 * X["treated"] + X["size"] + random.normal(size=200)
+    order = X.assign(y=y).sort_values(["treated", "male", "y"], ascending=ascending).index
+    for names in ["treated", "male"], ["treated", "male", "size"]:
+        fit = regress(X.loc[order, names], y[order])
+        assert fit.summary["autocorrelation"] == 0
+        expected = least_squares(X[names].to_numpy(float), y.to_numpy())[0]
+        assert fit.table["mean"].to_numpy() == approx(expected, abs=0.2)
+
+
+def test_subjects_measured_repeatedly_are_not_one_series(random):
+    subject, week = np.divmod(np.arange(240), 10)
+    treated, own = subject >= 12, random.normal(size=24)
+    y = 5 * treated + 0.1 * week + own[subject] + random.normal(0, 0.1, 240)
+    fit = regress(np.c_[treated, week], y)
+    (effect,), (sd,), _ = least_squares(treated[::10] * 1.0, y.reshape(24, 10).mean(axis=1))
+    assert fit.table["mean"][0] == approx(effect, abs=0.1)
+    assert fit.summary["found"] and fit.table["sd"][0] == approx(sd, rel=0.2)
+
+
 def test_counts_that_vary_too_much_get_the_sandwich_error(random):
     x = random.normal(size=2000)
     y = random.poisson(np.exp(1 + 0.3 * x) * random.gamma(1, size=2000))

@@ -54,7 +54,9 @@ def estimate(
     stated = model.link is not None and model.gaussian
     memory = None if stated or not centred.any() else serial.learn(tested.X, centred, ordered)
     scramble, innovations = detection.shuffle, centred
-    if memory is not None:
+    if memory is not None and memory.starts is not None:
+        scramble = memory.flip_series
+    elif memory is not None:
         whitened, innovations, level = memory.table(tested.X, centred)
         tested, scramble = Shared(whitened), detection.shuffle if level else detection.flip
 
@@ -80,7 +82,9 @@ def estimate(
                 factors *= max(np.sum((y - X @ mean) ** 2) / np.sum(1 - influence.own), 1)
         if memory is not None and not filtered:
             unexplained = centred - Ridge(plain, centred).solution.fitted
-            factors *= memory.inflation(influence.sway, unexplained)
+            echo = memory.inflation(influence.sway, unexplained)
+            # The sandwich over whole series already allows for uneven noise.
+            factors = factors * echo if memory.starts is None else np.maximum(factors, echo)
         return factors
 
     inference = infer(linear, calm.y if calm else values, model, inflate, p_value <= 0.05, random)
