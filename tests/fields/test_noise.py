@@ -44,6 +44,18 @@ def test_rows_given_twice_count_once(kind):
     np.testing.assert_allclose(twice.mean, np.tile(once.mean, 2), atol=0.01)
 
 
+def test_a_faint_field_that_the_result_follows_is_not_called_independent_noise():
+    kicks = np.random.default_rng(0).normal(size=(10, 80))
+    results = [reconstruct(np.convolve(row, 0.45 ** np.arange(80))[:80]) for row in kicks]
+    hints = [r for r in results if not r.summary["found"] and np.ptp(r.mean) > 0]
+    assert hints and all("hint at one" in repr(result) for result in hints)
+
+
+def test_a_short_series_of_pure_noise_gives_a_flat_mean():
+    draws = np.random.default_rng(0).normal(size=(20, 80))
+    assert sum(np.ptp(reconstruct(row).mean) > 0 for row in draws) <= 2
+
+
 def test_rounded_repeats_that_agree_by_chance_are_kept():
     times = np.repeat(np.arange(100), 3)
     values = np.rint(3 * np.sin(times / 9) + np.random.default_rng(0).normal(0, 0.7, 300))

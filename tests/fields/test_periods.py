@@ -71,6 +71,15 @@ def test_monthly_dates_give_a_year_with_its_harmonic(day, kept):
     assert line["period"] == pytest.approx(365.25, abs=1) and line["harmonics"] >= 2
 
 
+def test_a_season_that_grows_on_a_drift_is_not_listed_by_its_harmonics():
+    rng, months = np.random.default_rng(0), np.arange(144)
+    sizes = enumerate((1, 0.5, 0.2, 0.2, 0.15), 1)
+    season = sum(size * np.cos(np.pi * k * months / 6 + k) for k, size in sizes)
+    values = (0.4 + months / 100) * season + np.cumsum(rng.normal(0, 0.15, 144))
+    (line,) = reconstruct(values + rng.normal(0, 0.05, 144)).summary["lines"]
+    assert line["period"] == pytest.approx(12, abs=0.3) and line["harmonics"] >= 3
+
+
 def test_a_random_walk_has_no_probable_line():
     rng = np.random.default_rng(0)
     for _ in range(3):

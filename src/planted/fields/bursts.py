@@ -43,7 +43,7 @@ def learn(
         model = search.fit(model, search.sample)[0]
     if len(model.oscillators) > 1 or search.points.drive.std() > 0 or bad.any():
         model = search.grow(model)
-    return search.polish(model), search, points, bad
+    return search.polish(search.reconsider(model)), search, points, bad
 
 
 def _bursts(model: Model, points: Points, suspects: np.ndarray) -> np.ndarray:

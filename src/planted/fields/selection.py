@@ -12,7 +12,7 @@ import numpy as np
 from scipy import fft
 
 from planted.core.threads import thread_map
-from planted.fields.oscillators import Model, Points
+from planted.fields.oscillators import LINE_QUALITY, Model, Points
 from planted.fields.outliers import robust_sd
 from planted.fields.sampling import lattice
 
@@ -21,6 +21,8 @@ _SAMPLE = 8000
 _PRIOR_SD = (8.0, 8.0, 6.0)
 _NOISE_FAVOUR = 1.0
 """The prior is flat in the noise variance, so that a fast oscillator does not swallow it."""
+_PEAKED = math.sqrt(0.5)
+"""Above this quality an oscillator's spectrum has a peak."""
 
 
 class Search:
@@ -63,6 +65,23 @@ class Search:
                 break
             model = larger
         return model
+
+    def reconsider(self, model: Model) -> Model:
+        """The better of this model and one that is grown from a line on a random walk.
+
+        One oscillator with a broad peak can cover a season, its harmonics and the drift beneath
+        them. No single addition then improves it, though the parts together fit far better.
+        """
+        quality = model.oscillators[:, 2]
+        peaked = (quality > _PEAKED) & (quality <= LINE_QUALITY)
+        if self.sample is not self.points or len(self.points) < 16 or not peaked.any():
+            return model
+        points, whole = self.points, float(np.var(self.points.values)) + 1e-12
+        line = self._loudest(np.ones(len(points)), points.values, points)[0]
+        walk = Model(np.log([0.1 * whole])).with_oscillator(0.3 * whole, 3, 0.01)
+        start = walk.with_oscillator(0.4 * whole, line, line * self.span + 5)
+        rival, fee = self.grow(self.fit(start, points)[0]), price(len(points))
+        return min(model, rival, key=lambda each: self.cost(each) + fee * len(each.oscillators))
 
     def polish(self, model: Model) -> Model:
         """Fit to more of a long series."""

@@ -109,7 +109,9 @@ def reconstruct_series(problem: Problem, rng: np.random.Generator) -> Estimate:
             estimate.learned["log_evidence"] + occam - _white_evidence(problem, estimate.outliers)
         )
         found = gain > 10 or chance < 1e-7 or (found and gain > 5)
-    if estimate is None or not (found or gain > 3 or problem.covariates is not None):
+        # Oscillators fitted to pure noise often gain 3, and seldom 6.
+        hinted = gain > 6 or (gain > 3 and chance < 0.05)
+    if estimate is None or not (found or hinted or problem.covariates is not None):
         shape = None if problem.at is None else (len(problem.at),)
         estimate = white.unstructured(problem, lone, shape, rng)
         estimate.learned["lines"] = []

@@ -30,6 +30,8 @@ def describe(result: "Reconstruction") -> list[str]:
         verdict = f"No model fits these {extent}: treat the result and its error bars with doubt."
     elif summary["found"]:
         verdict = f"Found {_MODELS[summary['model']]} in {extent}."
+    elif summary["model"] != "independent" and "covariates" not in summary:
+        verdict = f"Found no field for certain: {extent} hint at one, which the result follows."
     else:
         verdict = f"Found no field: {extent} look like independent noise about {about}."
     elsewhere = "in the gaps" if result.settings.get("at") is None else "where it was asked for"
