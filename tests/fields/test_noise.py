@@ -56,6 +56,13 @@ def test_a_short_series_of_pure_noise_gives_a_flat_mean():
     assert sum(np.ptp(reconstruct(row).mean) > 0 for row in draws) <= 2
 
 
+@pytest.mark.parametrize("seed", [4, 44])
+def test_noise_at_uneven_times_that_happens_to_ring_is_not_found(seed):
+    values = np.random.default_rng(seed).normal(size=50)
+    times = np.random.default_rng(seed + 99).random(50)
+    assert not reconstruct(values, coordinates=times).summary["found"]
+
+
 def test_rounded_repeats_that_agree_by_chance_are_kept():
     times = np.repeat(np.arange(100), 3)
     values = np.rint(3 * np.sin(times / 9) + np.random.default_rng(0).normal(0, 0.7, 300))

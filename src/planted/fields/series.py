@@ -213,7 +213,10 @@ def _estimate(
         learned=learned,
         predict=predict,
     )
-    return estimate, sum(cycle.occam for cycle in fit.steady)
+    # Uneven times offer an oscillator many more frequencies to ring at than even ones do.
+    ringing = np.sum(fit.model.oscillators[:, 2] > LINE_QUALITY)
+    choice = math.log(max(fit.search.span / fit.search.cell / count, 1))
+    return estimate, sum(cycle.occam for cycle in fit.steady) - ringing * choice
 
 
 def _trend(
