@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from planted.core.errors import PlantedError, check_positive
+from planted.core.errors import PlantedError, check_count, check_positive
 from planted.tracking.settings import Given
 
 LARGEST_FRAME = 8192 * 8192
 PSF_RANGE = (0.5, 30.0)
+LONGEST_GIVEN_GAP = 200
 Region = tuple[int, int, int, int]
 
 
@@ -126,6 +127,7 @@ def check_settings(
     noise: float | None = None,
     background: Any = None,
     mask: Any = None,
+    gap: int | None = None,
 ) -> Given:
     """Check the options that describe the movie."""
     for name, value in ("psf", psf), ("amplitude", amplitude), ("noise", noise):
@@ -136,8 +138,9 @@ def check_settings(
             f"psf is the spot's sd in pixels, from {PSF_RANGE[0]} to {PSF_RANGE[1]:.0f} and at "
             f"most a quarter of the frame, not {psf}."
         )
-    if step is not None and step > 3 * (psf or PSF_RANGE[1]):
-        raise PlantedError(f"A step of {step} pixels is over three spot widths. Record faster.")
+    if step is not None and step > view.shape[2] / 4:
+        raise PlantedError(f"A step of {step} pixels is over a quarter of the frame. Record faster.")
+    check_count("gap", gap, 0, LONGEST_GIVEN_GAP)
     if polarity not in (None, "bright", "dark"):
         raise PlantedError(f"polarity must be 'bright' or 'dark', not {polarity!r}.")
     hidden = None if mask is None else _as_frame("mask", mask, view) == 0
@@ -151,7 +154,18 @@ def check_settings(
         noise=noise,
         background=None if background is None else _as_frame("background", background, view),
         hidden=hidden,
+        gap=gap,
     )
+
+
+def check_times(times: Any, length: int) -> np.ndarray:
+    """Each frame's time, counted from the first."""
+    times = np.asarray(times)
+    if times.dtype.kind not in "iuf" or times.shape != (length,):
+        raise PlantedError(f"times must hold {length} numbers, one for each frame, in seconds.")
+    if not (steps := np.diff(times.astype(float)) > 0).all() or not np.isfinite(times).all():
+        raise PlantedError(f"times must rise from frame to frame; frame {np.argmin(steps) + 1} does not.")
+    return (times - times[0]).astype(float)
 
 
 def _as_frame(name: str, image: Any, view: View) -> np.ndarray:

@@ -13,7 +13,6 @@ from planted.core.randomness import Seed, generator
 from planted.core.result import Result
 from planted.tracking.scoring import score
 from planted.tracking.simulation import simulate
-from planted.tracking.spots import spot_norm
 from planted.tracking.tracker import track
 
 if TYPE_CHECKING:
@@ -99,7 +98,7 @@ def limit(
     check_positive("snr", snr)
     check_count("length", length, 2, 10_000)
     check_count("repeats", repeats, 1, 1000)
-    norm, tolerance = spot_norm(psf, 1 if kymograph else 2), 2 * psf / 1.5
+    norm, tolerance = (math.sqrt(math.pi) * psf) ** (0.5 if kymograph else 1), 2 * psf / 1.5
     size = max(round((160 if kymograph else 40) * psf), 32)
     seeds = generator(rng).integers(2**32, size=repeats).tolist()
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from planted.core.threads import slices, thread_map
-from planted.tracking.settings import bin_pixels
+from planted.tracking.filters import bin_pixels
 
 _SIDE, _PIXELS, _FRAMES = 384, 3_200_000, 100
 _LINES, _LINE_LENGTH = 1500, 1200

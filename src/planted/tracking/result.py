@@ -42,6 +42,8 @@ class Tracks(Result):
     preview_frames: np.ndarray
     preview_place: list[int]
     truth: pd.DataFrame | None = None
+    spots: np.ndarray | None = None
+    residual: np.ndarray | None = None
 
     def describe(self) -> list[str]:
         summary = self.summary

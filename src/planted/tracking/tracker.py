@@ -10,12 +10,10 @@ from planted.core.errors import PlantedError, check_count, check_positive
 from planted.core.randomness import Seed, generator
 from planted.files.movie import Movie
 from planted.tracking import inputs
-from planted.tracking import points as records
-from planted.tracking.block import Block
 from planted.tracking.inputs import Region, View
 from planted.tracking.preview import preview
 from planted.tracking.result import Tracks
-from planted.tracking.stretches import track_stretches
+from planted.tracking.stretches import Stretch, joined, track_stretches
 from planted.tracking.tables import add_units, strongest, tabulate
 
 
@@ -25,6 +23,8 @@ def track(
     psf: float | None = None,
     step: float | None = None,
     particles: int | None = None,
+    gap: int | None = None,
+    times: ArrayLike | None = None,
     polarity: Literal["bright", "dark"] | None = None,
     amplitude: float | None = None,
     noise: float | None = None,
@@ -49,6 +49,10 @@ def track(
         The sd of one frame's random move along one axis, in pixels.
     particles : int, optional
         Keep at most this many tracks, those with the most evidence.
+    gap : int, optional
+        The most dark frames to bridge. By default up to 12, where returns show that spots blink.
+    times : (T,), optional
+        Each frame's time in seconds, if they are unevenly spaced. By default the file's.
     polarity : {"bright", "dark"}, optional
         Whether spots are brighter or darker than the background.
     amplitude : float, optional
@@ -85,6 +89,7 @@ def track(
     """
     settings = {name: value for name, value in locals().items() if name != "frames"}
     settings |= {name: "an image" for name in ("background", "mask") if np.ndim(settings[name])}
+    settings["times"] = None if times is None else "given"
     check_count("particles", particles)
     check_positive("pixel_size", pixel_size)
     check_positive("frame_interval", frame_interval)
@@ -101,20 +106,19 @@ def track(
         noise=noise,
         background=background,
         mask=mask,
+        gap=gap,
     )
-    blocks = track_stretches(view, given, generator(rng))
-    summary = _about_the_movie(blocks, view) | {"spectrogram": spectrogram, "notes": movie.notes}
-    summary["pixel_size"] = pixel_size or movie.pixel_size
-    summary["frame_interval"] = frame_interval or movie.frame_interval
-    points = records.join([block.points for block in blocks])
-    del blocks
-    points = records.arrange(points)  # A step of its own, so that only two copies ever exist.
-    points = strongest(points, particles)
-    tables, found = tabulate(points, view, given)
+    clock, interval = _clock(movie, times, frame_interval, len(view))
+    stretches = track_stretches(view, clock, given, generator(rng))
+    summary = _about_the_movie(stretches, view) | {"spectrogram": spectrogram, "notes": movie.notes}
+    summary |= {"pixel_size": pixel_size or movie.pixel_size, "frame_interval": interval}
+    main = max(stretches, key=lambda stretch: len(stretch.tracks))
+    tracks, drift = joined(stretches)
+    tables, found = tabulate(strongest(tracks, particles), drift, clock, view, given, summary["fits"])
     if len(view.source.shape) == 2 and time_axis is None and not spectrogram:
         _refuse_a_still(tables["per_particle"])
     summary = found | summary
-    add_units(tables, summary)
+    add_units(tables, summary, clock)
     pictures, numbers, binning = preview(view)
     return Tracks(
         summary=summary,
@@ -122,6 +126,8 @@ def track(
         preview=pictures,
         preview_frames=numbers,
         preview_place=[view.rows.start, view.columns.start, binning],
+        spots=main.spots,
+        residual=main.residual,
         **tables,
     )
 
@@ -138,12 +144,25 @@ def _refuse_a_still(each: pd.DataFrame | None) -> None:
         )
 
 
-def _about_the_movie(blocks: list[Block], view: View) -> dict[str, Any]:
-    main = max(blocks, key=lambda block: len(block.points))
-    found = len(main.points) > 0
+def _clock(
+    movie: Movie, times: ArrayLike | None, interval: float | None, length: int
+) -> tuple[np.ndarray, float | None]:
+    """Each frame's time in units of the usual interval, and that interval in seconds."""
+    if times is not None and interval:
+        raise PlantedError("Give times or frame_interval, not both.")
+    if times is None and not interval and movie.times is not None and len(movie.times) == length:
+        times, interval = movie.times, movie.frame_interval
+    if times is None:
+        return np.arange(length, dtype=float), interval or movie.frame_interval
+    seconds = inputs.check_times(times, length)
+    interval = interval or float(np.median(np.diff(seconds)))
+    return (seconds / interval).round(9), interval
+
+
+def _about_the_movie(stretches: list[Stretch], view: View) -> dict[str, Any]:
+    main = max(stretches, key=lambda stretch: len(stretch.tracks))
     return main.notes | {
-        "polarity": ("bright" if main.learned.sign > 0 else "dark") if found else None,
-        "noise": np.median([block.noise for block in blocks]),
-        "flashes": sum(block.notes.get("flashes", 0) for block in blocks),
+        "noise": np.median([stretch.notes["noise"] for stretch in stretches]),
+        "flashes": sum(stretch.notes["flashes"] for stretch in stretches),
         "shape": view.source.shape,
     }

@@ -1,17 +1,17 @@
 """How the noise varies over the field and in time, and what that says about the camera.
 
-Photon noise has a variance of gain × (level − offset). Dividing by a smooth map of the noise
-makes it the same everywhere, whatever its cause, so the tracker never needs those two numbers.
-They are worked out for the user.
+Photon noise has a variance of gain × (level − offset). A smooth map of the noise serves whatever
+its cause, so the tracker never needs those two numbers. They are worked out for the user.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from planted.tracking import background
 from planted.tracking.filters import sample
+from planted.tracking.model import background
 
 
 def gains(
@@ -27,15 +27,10 @@ def gains(
         float(np.median(typical[typical > 0])) if (typical > 0).any() else variances[usable].mean()
     )
     typical = np.clip(typical, level / 50, level * 50)
-    if (typical < level / 2).any():
-        from scipy import ndimage
-
-        # A small quiet island is a codec's work, and holds as much noise at a spot's scale.
-        closings = (ndimage.grey_closing(np.nan_to_num(typical), size) for size in [(7, 1), (1, 7)])
-        around = np.minimum(*closings)
-        typical = np.where(typical < around / 2, around, typical)
-    logs = background.fit(np.log(typical / level)[None], down, across)[0]
-    logs = down.pixel_modes.astype("f4") @ logs @ across.pixel_modes.astype("f4").T
+    logs = np.log(background.filled(typical[None], np.isnan(typical)[None])[0] / level)
+    # The median keeps a cell's edge, and drops a bright spot and a codec's quiet islands.
+    logs = background.local_median(logs, 5)
+    logs = background.at_pixels(logs, down, across)
     in_time = _middle((variances / typical).reshape(len(variances), -1), axis=1)
     in_time = np.nan_to_num(in_time, nan=1)
     # A frame that repeats the last one seems to have no noise, but has that one's.
@@ -44,6 +39,34 @@ def gains(
     in_time = background.keep_significant(np.log(np.clip(in_time, 0.1, 10)))
     in_time -= np.median(in_time)
     return np.exp(-in_time / 2), np.exp(np.clip(logs, -4, 4) / -2, dtype="f4") / math.sqrt(level)
+
+
+def skewness(runs: np.ndarray, limit: float = 12.0) -> float:
+    """Of noise of sd one, from second differences in time, which lasting things leave out."""
+    bends = runs[:, 1:-1] - (runs[:, :-2] + runs[:, 2:]) / 2
+    bends = bends[np.abs(bends) < limit]
+    skew = float(np.mean(bends * bends * bends) / 0.75) if bends.size else 0.0
+    return skew if skew * math.sqrt(bends.size) > 20 else 0.0
+
+
+def tail(skew: float) -> float:
+    """The height, in sds, that noise of this skew passes as seldom as normal noise passes five.
+
+    This is the Wilson–Hilferty quantile of a gamma distribution, which an EMCCD's noise is like.
+    """
+    skew = max(skew, 1e-3)
+    return 2 / skew * ((1 + 5 * skew / 6 - skew**2 / 36) ** 3 - 1)
+
+
+def tilt(strength: Any, skew: Any) -> tuple[Any, Any]:
+    """A spot of this strength has the log likelihood ratio ``slope × score − cost``.
+
+    The score has sd one in noise. The form is exact for Poisson counts of this skew, and for
+    normal noise it tends to ``strength × score − strength² / 2``.
+    """
+    excess = np.maximum(skew * strength, 1e-4)
+    slope = strength * np.log1p(excess) / excess
+    return slope, (strength / excess) ** 2 * (excess - np.log1p(excess))
 
 
 def add_dither(frames: np.ndarray) -> float:

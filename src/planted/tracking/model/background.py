@@ -11,13 +11,14 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from planted.core import lanes
 from planted.core.jit import bare_kernel
 from planted.core.lanes import LANES, if_below, load, multiply, ramp, store
 from planted.core.threads import slices, thread_map
-from planted.tracking.levels import clipped_rms
+from planted.tracking.filters import clipped_rms
 
 _SIGNIFICANT = 4.0
 
@@ -44,8 +45,9 @@ class Survey(NamedTuple):
 @functools.lru_cache(maxsize=8)
 def axis(size: int, psf: float) -> Axis:
     """Modes no finer than about seven spot widths from crest to trough."""
-    kept = min(max(round(size / (7 * psf)), 8), 20, max(size // 4, 1))
-    blocks = min(2 * kept if kept > 1 else 1, size)
+    fewest = min(max(round(size / (5 * psf)), 2), 8) if psf > 2.5 else 8
+    kept = min(max(round(size / (7 * psf)), fewest), 20, max(size // 4, 1))
+    blocks = min(max(2 * kept, 8) if kept > 1 else 1, size)
     edges = np.arange(blocks + 1) * size // blocks
     place = (np.arange(size) + 0.5) / size
     # Cosines have no slope at the edges, so a ramp and a bowl come first.
@@ -149,6 +151,35 @@ def _frame_medians(blocks: np.ndarray) -> np.ndarray:
     return np.take_along_axis(values, middle, axis=1)[..., None]
 
 
+def local_median(blocks: np.ndarray, size: int) -> np.ndarray:
+    """Of an image of blocks."""
+    rims = [(size // 2 * (length > size // 2),) * 2 for length in blocks.shape]
+    padded = np.pad(blocks, rims, "reflect")
+    windows = sliding_window_view(padded, [1 + sum(rim) for rim in rims])
+    return np.median(windows, axis=(2, 3))
+
+
+def at_pixels(blocks: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
+    """Interpolate an image of blocks linearly."""
+
+    def spreader(edges: np.ndarray) -> np.ndarray:
+        centres, pixels = (edges[1:] + edges[:-1] - 1) / 2, np.arange(edges[-1])
+        return np.array([np.interp(pixels, centres, one) for one in np.eye(len(centres))], "f4")
+
+    return spreader(down.edges).T @ blocks.astype("f4") @ spreader(across.edges)
+
+
+def without_still_spots(blocks: np.ndarray, noise: float) -> np.ndarray:
+    """Take from block means whatever compact and lasting stands out from its surroundings."""
+    count = np.sum(~np.isnan(blocks), axis=0)
+    mean = filled(np.nansum(blocks, axis=0)[None] / np.maximum(count, 1), count[None] == 0)[0]
+    rims = [(2 * (length > 2),) * 2 for length in mean.shape]
+    sloping = local_median(np.pad(mean, rims, "reflect", reflect_type="odd"), 5)
+    excess = mean - sloping[tuple(slice(rim, -rim or None) for rim, _ in rims)]
+    usual = max(8 * float(np.median(np.abs(excess))), 0.5 * noise)
+    return blocks - (excess * np.clip(np.abs(excess) / usual - 1, 0, 1)).astype(blocks.dtype)
+
+
 def keep_significant(values: np.ndarray) -> np.ndarray:
     """Smooth a series, along its first axis, by dropping the cosines that are like the rest."""
     waves = fft.dct(values, axis=0, norm="ortho")
@@ -161,9 +192,9 @@ def fit(blocks: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
     missing = np.isnan(blocks)
     rows, columns = down.pixel_modes.shape[1], across.pixel_modes.shape[1]
     modes_y, modes_x = down.modes.astype(np.float32), across.modes.astype(np.float32)
-    filled = _fill(blocks, missing)
+    complete = filled(blocks, missing)
     for _ in range(12 if missing.any() else 1):
-        waves = fft.dct(modes_y.T @ filled @ modes_x, axis=0, norm="ortho")
+        waves = fft.dct(modes_y.T @ complete @ modes_x, axis=0, norm="ortho")
         sizes = np.abs(waves[:, : rows * 3 // 2, : columns * 3 // 2]).reshape(len(waves), -1)
         level = np.sort(sizes, axis=1)[:, sizes.shape[1] // 2] / 0.6745
         level = np.maximum(level, np.median(level)) / math.sqrt(1 - 0.9 * missing.mean())
@@ -174,7 +205,7 @@ def fit(blocks: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
         coefficients = fft.idct(waves * standing_out, axis=0, norm="ortho")
         if missing.any():
             smooth = modes_y[:, :rows] @ coefficients @ modes_x[:, :columns].T
-            filled = np.where(missing, smooth, blocks)
+            complete = np.where(missing, smooth, blocks)
     return coefficients
 
 
@@ -185,7 +216,7 @@ def _expected(waves: np.ndarray) -> np.ndarray:
     return power.sum(axis=(1, 2), keepdims=True) * (power.sum(axis=0) / (power.sum() + 1e-300))
 
 
-def _fill(blocks: np.ndarray, missing: np.ndarray) -> np.ndarray:
+def filled(blocks: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """A first guess at missing blocks: the nearest one in the same frame, else in the movie."""
     if not missing.any() or missing.all():
         return np.nan_to_num(blocks)
@@ -216,26 +247,23 @@ def subtract(
     down: Axis,
     across: Axis,
     stripes: tuple[np.ndarray, np.ndarray],
-    gains: tuple[np.ndarray, np.ndarray],
+    frame_gain: np.ndarray,
 ) -> None:
-    """Take out the background and the (T, H) and (T, W) `stripes`, then multiply by the `gains`
-    of each frame and each pixel."""
+    """Take out the background and the (T, H) and (T, W) `stripes`, then scale each frame."""
     length, height, padded = residual.shape
     width = len(across.pixel_modes)
     used = np.flatnonzero(coefficients.any(axis=(0, 1)))
     modes = np.zeros((len(used) + 2, padded), np.float32)
     modes[:-2, :width], modes[-2, :width] = across.pixel_modes[:, used].T, 1
-    pixel_gain = np.zeros((height, padded), np.float32)
-    pixel_gain[:, :width] = gains[1]
     weights = np.ones((length, height + 3, len(modes)), np.float32)
     weights[:, :height, :-2] = down.pixel_modes.astype(np.float32) @ coefficients[..., used]
     weights[:, :height, -2] = stripes[0]
-    frame_gain, columns = gains[0].astype(np.float32), stripes[1].astype(np.float32)
+    frame_gain, columns = frame_gain.astype(np.float32), stripes[1].astype(np.float32)
 
     def take_out(part: slice) -> None:
         lines = np.empty((4, padded), np.float32)
         pieces = residual[part], weights[part], columns[part], frame_gain[part]
-        _subtract(*pieces, pixel_gain, modes.copy(), lines)
+        _subtract(*pieces, modes.copy(), lines)
 
     thread_map(take_out, slices(length))
 
@@ -246,7 +274,6 @@ def _subtract(
     weights: np.ndarray,
     columns: np.ndarray,
     frame_gain: np.ndarray,
-    pixel_gain: np.ndarray,
     modes: np.ndarray,
     lines: np.ndarray,
 ) -> None:
@@ -259,4 +286,4 @@ def _subtract(
             for y in range(top, min(top + 4, height)):
                 for x in range(0, padded, LANES):
                     rest = load(planes, (t, y, x)) - load(lines, (y - top, x))
-                    store(planes, (t, y, x), rest * load(pixel_gain, (y, x)) * frame_gain[t])
+                    store(planes, (t, y, x), rest * frame_gain[t])

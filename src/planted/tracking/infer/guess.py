@@ -1,4 +1,4 @@
-"""A first guess at the spots' polarity, width and step, before any is tracked.
+"""A first guess at the spots' polarity, width and step, where no single frame shows one.
 
 Noise is new in every frame and as often up as down; particles last and push one way. So the mean
 product of three successive band-passed frames is theirs alone. Its sign is the polarity, and it
@@ -12,10 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from planted.core.threads import thread_map
-from planted.tracking import levels
 from planted.tracking.filters import Blur, sample
-from planted.tracking.search import Odds, Target
-from planted.tracking.settings import Given
+from planted.tracking.infer.scores import Filter
+from planted.tracking.infer.search import Odds, Target
+from planted.tracking.infer.shapes import against_noise, some_frames
+from planted.tracking.model.amplitude import FAINTEST
+from planted.tracking.model.camera import Camera
+from planted.tracking.model.spot import Spot
 
 _SCALES = 0.75 * 2 ** (np.arange(1, 8) / 2)
 _PEAK_TO_PSF = {1: 0.49, 2: 0.65}
@@ -32,20 +35,17 @@ class Guess(NamedTuple):
     sure: bool = True
     """False where it is only the best of some trials, which may all have found nothing."""
 
-    def scaled(self, factor: float) -> "Guess":
-        return Guess(self.sign, self.psf * factor, self.step * factor)
 
-
-def guess(residual: np.ndarray, width: int, given: Given) -> Guess:
+def guess(camera: Camera) -> Guess:
     """Guess what is not given."""
-    frames, sign, psf = residual[..., :width], given.sign, given.psf
-    found = (sign, psf) if sign and psf else None
-    if sign is None or psf is None:
-        for pixels in 600_000, 4_000_000:
-            if found is None and (pixels == 600_000 or frames.size > 800_000):
-                found = _by_skewness(sample(frames, 6, pixels), frames[0].size, sign, psf)
-        sign, psf = found or _by_trial(residual, width, given)
-    step = _step(sample(frames, 12, 1_000_000), psf) if given.step is None else given.step
+    frames, given, gain = camera.frames, camera.given, 1 / camera.noise
+    found = None
+    for pixels in 600_000, 4_000_000:
+        if found is None and (pixels == 600_000 or frames.size > 800_000):
+            runs = sample(frames, 6, pixels, gain)
+            found = _by_skewness(runs, frames[0].size, given.sign, given.psf)
+    sign, psf = found or _by_trial(camera)
+    step = _step(sample(frames, 12, 1_000_000, gain), psf) if given.step is None else given.step
     if found and given.psf is None:
         # Over three frames, motion makes a spot look wider.
         psf = math.sqrt(max(psf**2 - 0.6 * step**2, 0.5 * psf**2))
@@ -94,21 +94,23 @@ def _by_skewness(
     return sign, psf or float(peak) * _PEAK_TO_PSF[dimensions]
 
 
-def _by_trial(residual: np.ndarray, width: int, given: Given) -> tuple[int, float]:
+def _by_trial(camera: Camera) -> tuple[int, float]:
     """The polarity and width whose odds rise soonest and stay highest."""
-    frames = residual[: max(20_000_000 // residual[0].size, 40)]
+    given, few = camera.given, some_frames(camera, 300_000)
+    if given.sign and given.psf:
+        return given.sign, given.psf
+    frames = camera.residual[: max(20_000_000 // camera.residual[0].size, 40)]
 
     def odds_of(psf: float) -> list[tuple[float, int, float]]:
-        found = levels.measure(frames[..., :width], psf)
-        strength = found.faintest()
-        trials = []
-        for sign in [given.sign] if given.sign else [1, -1]:
-            step, noise = given.step or psf / 2, strength / levels.FAINTEST
-            target = Target(psf, step, sign * strength, noise, 15.0, sign * found.skew)
-            odds = Odds(frames.shape[1:], width, target)
-            peaks = np.log([odds.update(plane) + 1 for plane in frames])
-            trials.append((float(np.sum(peaks**2)), sign, psf))
-        return trials
+        one = Filter(against_noise(Spot.bell(psf, 1, camera.axes), few), camera)
+        signs, step = [given.sign] if given.sign else [1, -1], given.step or psf / 2
+        targets = [Target(psf, step, sign * FAINTEST, sign * one.skew, 15.0) for sign in signs]
+        fields, scores = [Odds(frames.shape[1:], target) for target in targets], frames[0].copy()
+        heights = np.zeros(len(signs))
+        for plane in frames:
+            one(plane, scores)
+            heights += np.log([odds.update(scores) + 1 for odds in fields]) ** 2
+        return [(height, sign, psf) for height, sign in zip(heights, signs, strict=True)]
 
     trials = thread_map(odds_of, [given.psf] if given.psf else _TRIAL_WIDTHS)
     return max(trial for group in trials for trial in group)[1:]
@@ -117,7 +119,8 @@ def _by_trial(residual: np.ndarray, width: int, given: Given) -> tuple[int, floa
 def _step(runs: np.ndarray, psf: float) -> float:
     """Filtered frames τ apart have a covariance of (4 psf² + τ step²) to the power -d/2."""
     lags = 1, min(runs.shape[1] - 1, 6)
-    matched = np.nan_to_num(levels.at_spot_scale(runs, psf)[1])
+    stride = max(int(1.4 * psf), 1)
+    matched = Blur.matched(runs.shape[-2:], psf).each(runs)[..., ::stride, ::stride]
     matched -= matched.mean()
     soon, late = (float(np.mean(matched[:, lag:] * matched[:, :-lag])) for lag in lags)
     chance = matched.var() * math.sqrt(6 / matched.size)

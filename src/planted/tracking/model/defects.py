@@ -14,13 +14,13 @@ from planted.core import lanes
 from planted.core.jit import bare_kernel
 from planted.core.lanes import LANES, load
 from planted.core.threads import slices, thread_map
-from planted.tracking.background import tally
-from planted.tracking.filters import Blur
-from planted.tracking.levels import clipped_rms
+from planted.tracking.filters import Blur, clipped_rms
+from planted.tracking.model.background import tally
 
 _SHARP, _SHARPEST = 2.5, 8.0
 """How many times brighter than its neighbours a spot's centre is, at widths of 0.74 and 0.5."""
-_FLASH = 5.0
+_NEARBY = 5
+"""Pixels that a narrow particle may move in a frame, and still be told from a flash."""
 _MOST_FLASHES = 0.003
 """If more than this share of the pixels flash, that is the noise itself, such as single photons."""
 
@@ -30,6 +30,8 @@ class PixelHistory(NamedTuple):
 
     mean: np.ndarray
     variance: np.ndarray
+    share: np.ndarray
+    """Of the frames, in which it is not missing."""
     frames: int
 
 
@@ -40,7 +42,7 @@ def history(residual: np.ndarray, width: int) -> PixelHistory:
     thread_map(lambda rows: _add_up(residual, rows.start, rows.stop, sums), slices(height))
     with np.errstate(invalid="ignore"):
         means = sums[:, ::2, :width] / sums[:, 1::2, :width]
-    return PixelHistory(means[:, 0], means[:, 1] / 2, length)
+    return PixelHistory(means[:, 0], means[:, 1] / 2, sums[:, 1, :width] / length, length)
 
 
 @bare_kernel
@@ -81,13 +83,14 @@ def hot(pixels: PixelHistory, grain: float) -> np.ndarray:
     """Pixels of a flattened movie that are offset, or noisy, as their neighbours are not."""
     mean = pixels.mean
     error = max(grain / math.sqrt(pixels.frames), roughness(mean))
-    offset = np.abs(mean) > 5 * error
+    # A narrow particle that passes by raises the mean too, but not steadily.
+    offset = (np.abs(mean) > 5 * error) & (pixels.variance < 5 * grain**2 + 0.1 * mean**2)
     places = np.nonzero(offset)
     centre, near, far = mean[places], _sides(mean, places), _sides(mean, places, 2)
     # Beside a bright spot the background's fit is off, so ask against the surroundings too.
     offset[places] = _sharp(centre, near, error) & _sharp(centre - far, near - far, error)
     factor = 4 + 40 / pixels.frames
-    noisy = pixels.variance > factor * grain**2
+    noisy = (pixels.variance > factor * grain**2) & (pixels.frames > 30)
     places = np.nonzero(noisy)
     noisy[places] = pixels.variance[places] > factor * _sides(pixels.variance, places).min(axis=0)
     # Where light is so scarce that one photon makes a pixel stand out, none is at fault.
@@ -95,13 +98,15 @@ def hot(pixels: PixelHistory, grain: float) -> np.ndarray:
 
 
 def blank(pixels: PixelHistory) -> np.ndarray:
-    """Regions of a raw movie that never change although the rest does, such as a padded border."""
+    """Regions at the edge of a raw movie that never change although the rest does: padding."""
     still = pixels.variance == 0
     if still.sum() < 9 or still.mean() > 0.9 or pixels.frames < 4:
         return np.zeros_like(still)
     from scipy import ndimage
 
-    return ndimage.binary_opening(still, np.ones((min(len(still), 9), 9)))
+    regions = ndimage.label(ndimage.binary_opening(still, np.ones((min(len(still), 9), 9))))[0]
+    edge = np.concatenate([regions[:, [0, -1]].ravel(), regions[[0, -1] * (len(still) > 1)].ravel()])
+    return np.isin(regions, edge[edge > 0])
 
 
 def without_padding(raw: np.ndarray) -> np.ndarray:
@@ -146,16 +151,25 @@ def remove_glare(residual: np.ndarray, width: int, level: float, psf: float) -> 
     thread_map(blank_out, slices(len(residual)))
 
 
-def remove_flashes(residual: np.ndarray, width: int, grain: float) -> int:
-    """Blank sharp, bright marks that last for one frame only. Return how many pixels that was."""
+def remove_flashes(residual: np.ndarray, noise: np.ndarray, tail: float) -> int | None:
+    """Blank sharp, bright marks that last for one frame only. Return how many pixels that was.
+
+    `noise` is each pixel's sd, and `tail` the height in sds that noise itself seldom passes.
+    Narrow particles that move fast look the same, but most of them show again close by; then
+    nothing is blanked, and the result is None.
+    """
+    width = noise.shape[1]
+    lowest = tail * noise.min(axis=1)
 
     def find(part: slice) -> np.ndarray:
-        sites = np.empty((int(_MOST_FLASHES * residual[part].size) + 20, 3), np.int64)
-        count = _find_flashes(residual, width, part.start, part.stop, grain, sites)
+        sites = np.empty((int(_MOST_FLASHES * residual[part].size) + 20, 4), np.int64)
+        count = _find_flashes(residual, noise, tail, lowest, part.start, part.stop, sites)
         return sites[: count if count < len(sites) else 0]
 
     sites = np.concatenate(thread_map(find, slices(len(residual), 1 + residual.size // 2**22)))
-    t, y, x = sites.T
+    t, y, x, again = sites.T
+    if 3 * again.sum() > len(sites) + 10:
+        return None
     for dy, dx in itertools.product((-1, 0, 1), repeat=2):
         residual[t, np.clip(y + dy, 0, residual.shape[1] - 1), np.clip(x + dx, 0, width - 1)] = (
             np.nan
@@ -165,37 +179,52 @@ def remove_flashes(residual: np.ndarray, width: int, grain: float) -> int:
 
 @bare_kernel
 def _find_flashes(
-    residual: np.ndarray, width: int, start: int, stop: int, grain: float, sites: np.ndarray
+    residual: np.ndarray,
+    noise: np.ndarray,
+    tail: float,
+    lowest: np.ndarray,
+    start: int,
+    stop: int,
+    sites: np.ndarray,
 ) -> int:
-    count = 0
+    count, width = 0, noise.shape[1]
     for t in range(start, stop):
         for y in range(residual.shape[1]):
             high = lanes.full(0)
             for x in range(0, width, LANES):
-                high = lanes.if_below(_FLASH * grain, load(residual, (t, y, x)), 1, high)
+                high = lanes.if_below(lowest[y], load(residual, (t, y, x)), 1, high)
             for left in range(0, width if lanes.total(high) else 0, LANES):
-                high = lanes.if_below(_FLASH * grain, load(residual, (t, y, left)), 1, 0)
+                high = lanes.if_below(lowest[y], load(residual, (t, y, left)), 1, 0)
                 for x in range(left, min(left + LANES, width) if lanes.total(high) else 0):
-                    if residual[t, y, x] > _FLASH * grain and count < len(sites):
+                    if (
+                        residual[t, y, x] > tail * noise[y, x]
+                        and count < len(sites)
+                        and _is_sharp(residual[t], width, y, x, noise[y, x])
+                        and not _shows_again(residual, width, t, y, x, 1)
+                    ):
                         sites[count, 0], sites[count, 1], sites[count, 2] = t, y, x
-                        count += _is_flash(residual, width, t, y, x, grain)
+                        sites[count, 3] = _shows_again(residual, width, t, y, x, _NEARBY)
+                        count += 1
     return count
 
 
 @bare_kernel
-def _is_flash(residual: np.ndarray, width: int, t: int, y: int, x: int, grain: float) -> bool:
-    length, height, _ = residual.shape
-    value = residual[t, y, x]
-    up, down = abs(y - 1) % height, y + 1 if y + 1 < height else max(y - 1, 0)
+def _is_sharp(plane: np.ndarray, width: int, y: int, x: int, noise: float) -> bool:
+    up, down = abs(y - 1) % len(plane), y + 1 if y + 1 < len(plane) else max(y - 1, 0)
     left, right = abs(x - 1), x + 1 if x + 1 < width else x - 1
     # Anywhere on a Gaussian, the product of two opposite neighbours is exp(-1 / psf²) value².
-    across = (residual[t, y, left] + grain) * (residual[t, y, right] + grain)
-    along = (residual[t, up, x] + grain) * (residual[t, down, x] + grain)
-    if across > value**2 / 4 and along > value**2 / 4:
-        return False
-    for other in abs(t - 1), t + 1 if t + 1 < length else t - 1:
-        for row in up, y, down:
-            for column in left, x, right:
-                if 2 * residual[other, row, column] > value:
-                    return False
-    return True
+    across = (plane[y, left] + noise) * (plane[y, right] + noise)
+    along = (plane[up, x] + noise) * (plane[down, x] + noise)
+    return not (across > plane[y, x] ** 2 / 4 and along > plane[y, x] ** 2 / 4)
+
+
+@bare_kernel
+def _shows_again(residual: np.ndarray, width: int, t: int, y: int, x: int, reach: int) -> bool:
+    length, height, _ = residual.shape
+    # Lasers may take turns, so what is close by counts two frames away as well.
+    for other in range(max(t - min(reach, 2), 0), min(t + min(reach, 2) + 1, length)):
+        for row in range(max(y - reach, 0), min(y + reach + 1, height) * (other != t)):
+            for column in range(max(x - reach, 0), min(x + reach + 1, width)):
+                if (1.5 if reach > 1 else 2) * residual[other, row, column] > residual[t, y, x]:
+                    return True
+    return False

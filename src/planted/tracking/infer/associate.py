@@ -1,0 +1,178 @@
+"""From candidates to tracks: offer links, weigh them all together, and take the likeliest set."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.spatial import KDTree
+
+from planted.tracking import rows as records
+from planted.tracking.infer.graph import Graph, Stage
+from planted.tracking.model.dynamics import LONGEST_GAP, Dynamics
+
+_REAL = 0.7
+"""The mean chance of being a particle that a track's sightings need."""
+_NEGLIGIBLE = 1e-5
+"""A link this improbable is dropped from the graph."""
+
+
+def associate(
+    candidates: np.ndarray, dynamics: Dynamics, stage: Stage, reach: float, rounds: int
+) -> tuple[Graph, Dynamics]:
+    """Weigh the links between candidates sorted by frame, refitting the dynamics `rounds` times."""
+    places, frames = stage.places(candidates, "centre"), candidates["frame"]
+    everyone = np.arange(len(candidates))
+    slowest = math.sqrt(max(np.diff(stage.clock).max(), 1))
+    graph = Graph(candidates, _near(frames, places, everyone, everyone, reach * slowest), stage)
+    graph.propagate(dynamics)
+    graph.propagate(dynamics)
+    for spell in [2, rounds - 2] if rounds > 3 else [rounds]:
+        kept = (graph.chance > _NEGLIGIBLE) & (graph.spans == 1)
+        graph.relink(kept, _across_gaps(graph, places, dynamics, reach))
+        graph.propagate(dynamics)
+        dynamics = graph.learn(dynamics, spell)
+    graph.propagate(dynamics)
+    return graph, dynamics
+
+
+def _near(
+    frames: np.ndarray,
+    places: np.ndarray,
+    earlier: np.ndarray,
+    later: np.ndarray,
+    reach: float,
+    spans: tuple[int, int] = (1, 1),
+) -> np.ndarray:
+    """The (2, n) pairs within `reach`, and from the least to the most of `spans` frames apart."""
+    middle, half = sum(spans) / 2, (spans[1] - spans[0]) / 2 + 0.25
+    trees = [
+        KDTree(
+            np.column_stack([(frames[some] + shift) * (reach / half), places[some]]),
+            balanced_tree=False,
+            compact_nodes=False,
+        )
+        for some, shift in ((earlier, middle), (later, 0))
+    ]
+    norm = 2 if spans[0] == spans[1] else np.inf
+    found = trees[0].sparse_distance_matrix(trees[1], reach, p=norm, output_type="ndarray")
+    return np.stack([earlier[found["i"]], later[found["j"]]])
+
+
+def _across_gaps(graph: Graph, places: np.ndarray, dynamics: Dynamics, reach: float) -> np.ndarray:
+    """Longer links are offered only from likely ends of tracks to likely starts."""
+    longest, far = len(dynamics.gaps) - 1, graph.spans > 1
+    loose = [
+        tips + np.bincount(side[far], graph.chance[far], len(places))
+        for tips, side in zip((graph.ends, graph.starts), graph.pairs, strict=True)
+    ]
+    pairs = [np.zeros((2, 0), int)]
+    for spans, least in ((2, min(3, longest)), 0.02), ((4, longest), 0.2):
+        if spans[0] > spans[1]:
+            continue
+        ends, starts = (np.flatnonzero(tips > least) for tips in loose)
+        steps = np.arange(spans[1] + 1)
+        limits = np.minimum(2 * graph.stage.width + 4 * dynamics.spread(steps), 2 * reach)
+        found = _near(graph.frames, places, ends, starts, limits[-1], spans)
+        distance = np.linalg.norm(places[found[0]] - places[found[1]], axis=1)
+        pairs.append(found[:, distance < limits[np.diff(graph.frames[found], axis=0)[0]]])
+    return np.hstack(pairs)
+
+
+def bridged(dynamics: Dynamics, gap: int | None) -> np.ndarray:
+    """Which spans of a link keep a particle's identity.
+
+    Where molecules bind again and again at one site, a return is about as likely after a long
+    wait as after a short one, and it is another molecule. Only returns that are clearly more
+    frequent than the late ones are blinks.
+    """
+    spans = np.arange(len(dynamics.gaps))
+    if gap is not None:
+        return spans <= gap + 1
+    nearby = np.convolve(np.pad(dynamics.gaps[2:], 2, "edge"), [1, 2, 3, 2, 1], "valid") / 9
+    blinks = nearby > 2.2 * dynamics.gaps[LONGEST_GAP + 2 :].mean()
+    return np.append([True, True], blinks) & (spans <= LONGEST_GAP + 1)
+
+
+def without_returns(dynamics: Dynamics, gap: int | None) -> Dynamics:
+    """The dynamics of one particle, to which the spans that are not bridged are no gaps."""
+    return replace(dynamics, gaps=dynamics.gaps * np.where(bridged(dynamics, gap), 1, 1e-3))
+
+
+def decode(graph: Graph, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest tracks: their candidates' indices, and the track of each.
+
+    `allowed` says which spans may be bridged.
+    """
+    size = len(graph.rows)
+    links = _assign(graph)
+    links = links[allowed[graph.spans[links]]]
+    linked = sparse.coo_array((np.ones(len(links)), tuple(graph.pairs[:, links])), (size, size))
+    track = csgraph.connected_components(linked, directed=False)[1]
+    sure = _presence(graph, np.bincount(track)[track] > 1)
+    # A track runs from its first probable sighting to its last.
+    first, last = np.full(size, np.inf), np.full(size, -np.inf)
+    np.minimum.at(first, track[sure > 0.5], graph.frames[sure > 0.5])
+    np.maximum.at(last, track[sure > 0.5], graph.frames[sure > 0.5])
+    chosen = np.flatnonzero((graph.frames >= first[track]) & (graph.frames <= last[track]))
+    excess = np.bincount(track[chosen], sure[chosen] - _REAL, size)
+    chosen = chosen[excess[track[chosen]] > 0]
+    graph.rows["presence"] = sure
+    return chosen, track[chosen]
+
+
+def _assign(graph: Graph) -> np.ndarray:
+    """The links of the most probable matching, were the posterior a Markov chain."""
+    before, after = graph.pairs
+    certain = graph.chance > 0.8
+    taken = np.zeros((2, len(graph.rows)), bool)
+    taken[0, before[certain]] = taken[1, after[certain]] = True
+    open_links = np.flatnonzero((graph.chance > 0.003) & ~taken[0, before] & ~taken[1, after])
+    if not len(open_links):
+        return np.flatnonzero(certain)
+    nodes, ends = np.unique(graph.pairs[:, open_links], return_inverse=True)
+    (one, other), size = ends.reshape(2, -1), len(nodes)
+
+    def cost(chance: np.ndarray) -> np.ndarray:
+        return -np.log(np.clip(chance, 1e-9, None))
+
+    # A row is a way out, and a column a way in; each node has a spare column for ending a track.
+    exists, start = graph.exists[nodes] + 1e-12, cost(graph.starts[nodes])
+    end = cost(graph.ends[nodes] / exists)
+    unused = np.where(taken[:, nodes].any(axis=0), 40, cost(1 - exists) - start)
+    costs = np.concatenate([cost(graph.chance[open_links] / exists[one]) - start[other], unused, end])
+    own = np.arange(size)
+    places = np.concatenate([one, own, own]), np.concatenate([other, own, size + own])
+    table = sparse.csr_array((np.rint(100 * (costs + 50)), places), (size, 2 * size))
+    partner = csgraph.min_weight_full_bipartite_matching(table)[1]
+    return np.concatenate([np.flatnonzero(certain), open_links[partner[one] == other]])
+
+
+def _presence(graph: Graph, linked: np.ndarray) -> np.ndarray:
+    """A faint particle is present if it is at its own candidate, or at an unused one beside it."""
+    sure = graph.exists.copy()
+    doubtful, spare = np.flatnonzero(linked & (sure < 0.9)), np.flatnonzero(~linked & (sure > 0.01))
+    if len(doubtful) and len(spare):
+        reach = 4 * graph.stage.width
+        places = np.column_stack([2 * reach * graph.frames, graph.rows["centre"]])
+        distance, nearest = KDTree(places[doubtful]).query(places[spare], distance_upper_bound=reach)
+        near = np.isfinite(distance)
+        np.add.at(sure, doubtful[nearest[near]], sure[spare[near]])
+        sure[spare[near]] = 0
+    return np.minimum(sure, 1)
+
+
+def as_tracks(rows: np.ndarray) -> np.ndarray:
+    """Sort sightings into tracks, with a row for each frame of a gap."""
+    rows = records.by_track(rows)
+    spans = np.where(records.is_last(rows), 1, np.diff(rows["frame"], append=0))
+    tracks = rows.take(np.repeat(np.arange(len(rows)), spans))
+    late = np.arange(len(tracks)) - np.repeat(np.cumsum(spans) - spans, spans)
+    tracks["frame"] += late.astype(np.int32)
+    dark = late > 0
+    for name, value in ("source", records.GAP), ("seen_var", np.inf), ("light_var", np.inf):
+        tracks[name][dark] = value
+    for name in "presence", "evidence", "light", "score":
+        tracks[name][dark] = 0
+    return tracks

@@ -1,0 +1,113 @@
+"""Round things of any size and either polarity, from differences of Gaussians.
+
+This assumes nothing of the spots or the background, so it is where learning starts. At each scale
+a blob must stand out from the spread of the responses there. Of blobs that overlap, the one with
+the most contrast is the object; the others are its rings, its parts or its neighbourhood.
+"""
+
+import math
+
+import numpy as np
+
+from planted.core.jit import kernel
+from planted.tracking.filters import LocalMean, bin_pixels
+from planted.tracking.infer.scores import find_peaks
+
+BLOB = np.dtype([("frame", int), ("centre", float, 2), ("sign", int)] + [(name, float) for name in ("width", "contrast", "score")])
+_SURE = 5.5
+_ROUND = 6.0
+"""The greatest ratio of the curvatures of a blob. Edges and ridges have more."""
+_MOST = 600
+
+
+def find_blobs(planes: np.ndarray, noise: np.ndarray | None = None, coarse: int = 1) -> np.ndarray:
+    """The blobs in (T, H, W) planes whose `noise` has this map, sought in pixels `coarse` wide."""
+    flat = planes.shape[1] == 1
+    level = bin_pixels(planes, coarse).astype(np.float32)
+    gain = np.ones(level.shape[1:], np.float32) if noise is None else bin_pixels(1 / noise, coarse)
+    found, pitch, widths = [np.zeros(0, BLOB)], coarse, [0.5, 0.9, 1.4, 2.2, 3.3]
+    while (level.shape[2] if flat else min(level.shape[1:])) >= 10:
+        smooth = [_smoothed(level, width) for width in widths]
+        for index in range(len(widths) - 1):
+            band, (narrow, wide) = smooth[index] - smooth[index + 1], widths[index : index + 2]
+            blobs = _blobs_in(band, gain, wide)
+            blobs["centre"][:, flat:] = (blobs["centre"][:, flat:] + 0.5) * pitch - 0.5
+            blobs["width"] = math.sqrt(narrow * wide) * pitch * (0.72 if flat else 1)
+            blobs["contrast"] /= math.log(wide / narrow)
+            found.append(blobs)
+        level, gain = bin_pixels(level, 2), bin_pixels(gain, 2)
+        pitch, widths = 2 * pitch, [1.55, 2.3, 3.3]
+    blobs = np.concatenate(found)
+    frames = [_distinct(blobs[blobs["frame"] == frame]) for frame in np.unique(blobs["frame"])]
+    return np.concatenate([blobs[:0], *frames])
+
+
+def _smoothed(planes: np.ndarray, width: float) -> np.ndarray:
+    missing = np.isnan(planes)
+    mean, out = LocalMean(1 - missing.mean(axis=0, dtype=np.float32), width), np.empty_like(planes)
+    for plane, target in zip(planes, out, strict=True):
+        mean(plane, target)
+    if missing.any():
+        # Each frame misses its own pixels.
+        out /= np.maximum(mean.blur.each(1 - missing.astype(np.float32)) * mean.scale, 1e-3)
+        out[missing] = np.nan
+    return out
+
+
+def _blobs_in(band: np.ndarray, gain: np.ndarray, reach: float) -> np.ndarray:
+    scores = band * gain.astype(np.float32)
+    sizes = np.abs(scores.ravel()[:: 1 + scores.size // 10_007])
+    sizes = sizes[sizes > 0]
+    if not sizes.size:
+        return np.zeros(0, BLOB)
+    low, high = np.quantile(sizes, [0.4, 0.8])
+    # Spots raise the upper quantile; scarce photons, and a codec's flat patches, lower the other.
+    scores = np.nan_to_num(scores, copy=False) / np.float32(math.sqrt(low / 0.524 * high / 1.282))
+    sites, parts = np.empty((scores[0].size // 4 + 4, 3)), []
+    for sign in 1, -1:
+        for frame, plane in enumerate(scores if sign > 0 else -scores):
+            peaks = sites[: find_peaks(plane, _SURE, sites, 0)]
+            parts.append(np.column_stack([np.tile([frame, sign], (len(peaks), 1)), peaks]))
+    peaks = np.concatenate(parts)
+    t, sign, y, x = peaks[:, :4].T.astype(int)
+    _, height, width = band.shape
+    inside = (x > 1) & (x < width - 2) & ((y > 1) & (y < height - 2) | (height == 1))
+
+    def near(dy: int, dx: int) -> np.ndarray:
+        return sign * band[t, np.clip(y + dy, 0, height - 1), np.clip(x + dx, 0, width - 1)]
+
+    centre = near(0, 0)
+    yy, xx = 2 * centre - near(1, 0) - near(-1, 0), 2 * centre - near(0, 1) - near(0, -1)
+    yx = (near(1, 1) + near(-1, -1) - near(1, -1) - near(-1, 1)) / 4
+    rounded = (yy * xx - yx**2) * (_ROUND + 1) ** 2 >= _ROUND * (yy + xx) ** 2
+    blobs = np.zeros(len(t), BLOB)
+    blobs["frame"], blobs["sign"], blobs["contrast"], blobs["score"] = t, sign, centre, peaks[:, 4]
+    shifts = (near(1, 0) - near(-1, 0)) / (yy + 1e-30), (near(0, 1) - near(0, -1)) / (xx + 1e-30)
+    blobs["centre"] = np.column_stack([y, x]) + np.clip(np.column_stack(shifts) / 2, -0.5, 0.5)
+    # Where the noise or the texture is strong, a blob must stand out from that.
+    angles = np.arange(24) * 2.4
+    around = np.rint(np.linspace(5, 12, 24) * [np.sin(angles), np.cos(angles)] * reach / 1.5)
+    rows, columns = (np.clip(at[:, None] + by.astype(int), 0, size - 1) for at, by, size in zip((y, x), around, (height, width), strict=True))
+    blobs["score"] /= np.maximum(np.median(np.abs(scores[t[:, None], rows, columns]), axis=1), 1)
+    inside &= blobs["score"] > _SURE
+    return blobs[inside & (rounded | (height == 1)) & np.isfinite(blobs["centre"]).all(axis=1)]
+
+
+def _distinct(blobs: np.ndarray) -> np.ndarray:
+    blobs = blobs[np.argsort(-blobs["contrast"], kind="stable")[: 8 * _MOST]]
+    y, x = np.ascontiguousarray(blobs["centre"].T)
+    widths, contrast = blobs["width"].copy(), blobs["contrast"].copy()
+    return blobs[_suppress(y, x, widths, contrast, blobs["sign"].copy())][:_MOST]
+
+
+@kernel
+def _suppress(
+    y: np.ndarray, x: np.ndarray, widths: np.ndarray, contrast: np.ndarray, sign: np.ndarray
+) -> np.ndarray:
+    kept = np.ones(len(y), np.bool_)
+    for i in range(len(y)):
+        for j in range(i + 1, len(y) if kept[i] else 0):
+            alike = sign[i] == sign[j] and contrast[j] > 0.4 * contrast[i]
+            reach = 1.5 * max(widths[i], widths[j]) if alike else 4 * widths[i] + 1.5 * widths[j]
+            kept[j] &= (y[j] - y[i]) ** 2 + (x[j] - x[i]) ** 2 > reach**2
+    return kept

@@ -1,0 +1,76 @@
+"""What lasts, and is no particle: a fixed texture, blurred objects, noise that a codec repeats.
+
+Evidence piles up on clutter just as it does on a particle. Noise is taken to be new in each frame,
+so the residual's own correlation in time says how far to discount a track's mean score.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from planted.tracking import rows as records
+from planted.tracking.filters import lower_spread
+from planted.tracking.infer.detect import detect
+from planted.tracking.infer.scores import Filter, Optics
+from planted.tracking.model import defects
+from planted.tracking.model.camera import Camera
+
+_LAGS = np.array([1, 2, 4, 8, 16])
+_TEXTURE = 0.2
+"""A fixed image is subtracted if its scores have this sd, against the noise of one frame."""
+_SHORTEST = 8
+"""In fewer frames, a mean holds too much of what moves."""
+
+
+def remove_texture(camera: Camera, optics: Optics) -> bool:
+    """Subtract the residual's mean, if it shows clutter, except for the still particles in it."""
+    length = len(camera.residual)
+    if length < _SHORTEST:
+        return False
+    every = np.ascontiguousarray(camera.residual[:: 1 + length // 20])
+    mean = np.zeros_like(camera.residual[:1])
+    still = camera.holding(mean)
+
+    def spread(frames: np.ndarray) -> float:
+        still.frames[0] = defects.history(frames, camera.width).mean
+        return lower_spread(optics.main.each(mean)[0][optics.main.scale > 0])
+
+    if spread(every) ** 2 < _TEXTURE**2 + 1.3 / len(every):
+        return False
+    if (sd := spread(camera.residual)) ** 2 < _TEXTURE**2 + 1.3 / length:
+        return False
+    spot = optics.main.spot
+    fine = Filter(replace(spot, noise=spot.noise * sd, jitter=spot.jitter * sd), camera)
+    detect(still, Optics([fine]), records.blank(), 3)
+    camera.remove_texture(still.frames[0])
+    return True
+
+
+def correlations(scores: np.ndarray, width: float) -> np.ndarray:
+    """Of the scores of frames 0, 1, 2, … apart, less twice its error."""
+    length, stride = len(scores), max(int(2 * width), 1)
+    stride = max(stride, int(math.sqrt(scores.size / 300_000))) if scores.shape[1] > 1 else stride
+    some = np.clip(scores[:, ::stride, ::stride], -2.5, 2.5).reshape(length, -1)
+    some -= some.mean()
+    lags, power = _LAGS[_LAGS < length], float(np.mean(some * some)) + 1e-30
+    found = [np.mean(some[lag:] * some[:-lag]) / power - 3 / math.sqrt(some[lag:].size) for lag in lags]
+    return np.interp(np.arange(length), [0, *lags], [1, *np.maximum(found, 0)])
+
+
+def standing(tracks: np.ndarray, correlation: np.ndarray, width: float) -> np.ndarray:
+    """Each track's mean score, in sds of what noise and clutter give over as many frames."""
+    frames = np.maximum(records.per_track(tracks, tracks["presence"]), 1)
+    lags = np.arange(len(correlation))
+    total, moment = np.cumsum(correlation)[1:] - 1, np.cumsum(correlation * lags)[1:]
+    total, moment = (np.interp(frames - 1, lags, np.append(0, sums)) for sums in (total, moment))
+    excess = 2 * (total - moment / frames) / frames
+    # Clutter has high peaks, but no long path through it stays as high.
+    spread = sum(
+        records.track_mean(tracks, axis**2, tracks["presence"])
+        - records.track_mean(tracks, axis, tracks["presence"]) ** 2
+        for axis in tracks["mean"].T
+    )
+    excess *= 0.3 + 0.7 / np.sqrt(np.maximum(1.3 * np.asarray(spread) / width**2, 1))
+    variance = (1 / frames + excess) * (1 + correlation[1] * (frames > 1))
+    return records.track_mean(tracks, tracks["score"], tracks["presence"]) / np.sqrt(variance)

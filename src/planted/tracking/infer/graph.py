@@ -1,0 +1,141 @@
+"""Candidates and their possible links, with the posterior over which links are real."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from planted.tracking.infer import propagation
+from planted.tracking.infer.propagation import Beliefs, Links, Modes, Nodes
+from planted.tracking.model.dynamics import Counts, Dynamics
+
+_SUREST = 40.0
+"""A log likelihood ratio beyond which nothing changes, except that weights would underflow."""
+_FORCED = 1e-7
+"""The weight of breaking a track that is held together."""
+
+
+class Stage(NamedTuple):
+    """Where and when a stretch of movie is."""
+
+    clock: np.ndarray
+    """Each frame's time, in units of the usual interval."""
+    drift: np.ndarray
+    """(T, axes): how far all particles have been carried together."""
+    area: float
+    width: float
+    """The spots' sd, which is the scale of every distance."""
+
+    @property
+    def axes(self) -> int:
+        return self.drift.shape[1]
+
+    def places(self, rows: np.ndarray, name: str) -> np.ndarray:
+        """A field of positions, with the drift taken out."""
+        return rows[name][:, -self.axes :] - self.drift[rows["frame"]]
+
+
+class Graph:
+    """`rows` are the candidates and `pairs` the (2, n) links, each from an earlier row to a later.
+
+    A `held` graph is a set of finished tracks, whose rows are real and whose links are all used.
+    """
+
+    def __init__(
+        self, rows: np.ndarray, pairs: np.ndarray, stage: Stage, *, held: bool = False
+    ) -> None:
+        self.rows, self.stage, self.held = rows, stage, held
+        self.frames = rows["frame"].astype(np.int64)
+        self._place = np.ascontiguousarray(stage.places(rows, "seen"))
+        self._var = rows["seen_var"][:, -stage.axes :].mean(axis=1, dtype=float)
+        self._noise = np.exp(-np.clip(rows["evidence"], -_SUREST, _SUREST), dtype=float)
+        self._beliefs: Beliefs | None = None
+        self._light: tuple[object, np.ndarray] = None, np.zeros(0)
+        self.connect(pairs)
+
+    def connect(self, pairs: np.ndarray, free: np.ndarray | None = None) -> None:
+        """Set the links."""
+        self.pairs = np.ascontiguousarray(pairs, np.int64)
+        self.spans = self.frames[self.pairs[1]] - self.frames[self.pairs[0]]
+        self._free = np.zeros(self.pairs.shape) if free is None else np.ascontiguousarray(free)
+        self._order = np.argsort(self.pairs, axis=1, kind="stable")
+        counts = [np.bincount(end + 1, minlength=len(self.rows) + 1) for end in self.pairs]
+        self._edges = np.cumsum(counts, axis=1)
+        self._time = np.diff(self.stage.clock[self.frames[self.pairs]], axis=0)[0]
+
+    def relink(self, kept: np.ndarray, added: np.ndarray) -> None:
+        """Drop some links and add others, without forgetting the messages."""
+        free = np.hstack([self._free[:, kept], np.zeros(added.shape)])
+        self.connect(np.hstack([self.pairs[:, kept], added]), free)
+
+    def propagate(self, dynamics: Dynamics) -> Counts:
+        """Sweep against time and then with it. This sets the posterior's attributes."""
+        count, size = len(dynamics.square), len(self.rows)
+        old = self._beliefs
+        if old is None or old.motion.shape[2] != count:
+            self._free[:] = 0
+            messages = np.zeros((2, size, count, 4 + 2 * self.stage.axes)), np.ones((2, size, 2))
+        else:
+            messages = old.motion, old.light
+        tallies = np.zeros((count + 1, count + 1)), np.zeros((count, 4))
+        posterior = np.empty((len(self.spans), count)), np.empty((size, 4))
+        beliefs = self._beliefs = Beliefs(*messages, self._free, *posterior, *tallies)
+        prior = dynamics.gaps[np.minimum(self.spans, len(dynamics.gaps) - 1)]
+        links = Links(self.pairs, self._order, self._edges, self._time, prior)
+        self._model = nodes, modes = self._nodes(dynamics), self._modes(dynamics)
+        for way in 1, 0:
+            propagation.sweep(way, nodes, links, modes, beliefs)
+        self.modes, self.chance = beliefs.link, beliefs.link.sum(axis=1)
+        self.ends, self.starts, noise, self.normaliser = beliefs.node.T
+        self.exists = 1 - noise
+        # Tracks that the movie's ends cut short were neither born there, nor died.
+        switches = beliefs.switches
+        switches[-1] *= _share(self.starts, self.frames > 0)
+        switches[:-1, -1] *= _share(self.ends, self.frames < len(self.stage.clock) - 1)
+        gaps = np.bincount(self.spans, self.chance, len(dynamics.gaps))[: len(dynamics.gaps)]
+        return Counts(switches, gaps, beliefs.modes)
+
+    def learn(self, dynamics: Dynamics, rounds: int) -> Dynamics:
+        """Refit the dynamics this many times."""
+        volume = self.stage.area * max(np.ptp(self.frames), 1) if len(self.rows) else 1.0
+        for _ in range(rounds):
+            dynamics = dynamics.refitted(self.propagate(dynamics), volume)
+        return dynamics
+
+    def bridges(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """The log weights of links that the graph does not have, up to a factor for each row."""
+        assert self._beliefs is not None
+        times = self.stage.clock[self.frames[later]] - self.stage.clock[self.frames[earlier]]
+        spare = np.empty((self.modes.shape[1], 4))
+        weights = propagation.bridges(earlier, later, times, *self._model, self._beliefs, spare)
+        return np.log(weights + 1e-300)
+
+    def _nodes(self, dynamics: Dynamics) -> Nodes:
+        dying = dynamics.share @ dynamics.switches[:-1, -1]
+        opens = np.where(self.frames == 0, dynamics.lifetime, 1.0)
+        closes = np.where(self.frames == len(self.stage.clock) - 1, 1 / dying, 1.0)
+        if self.held:
+            opens[self.pairs[1]] = closes[self.pairs[0]] = _FORCED
+        law = dynamics.brightness
+        if self._light[0] is not law:
+            value, var = brightness(self.rows, law.knee)
+            sd = np.sqrt(law.spread) + 1e-9
+            precision = sd**2 / (var + law.flicker + 1e-6)
+            self._light = law, np.column_stack([precision, precision * (value - law.mean) / sd])
+        noise = self._noise * (not self.held)
+        return Nodes(self._place, self._var, noise, opens, closes, self._light[1])
+
+    @staticmethod
+    def _modes(dynamics: Dynamics) -> Modes:
+        law = dynamics.brightness
+        arrays = dynamics.square, dynamics.speed, dynamics.persistence, dynamics.switches
+        return Modes(*map(np.ascontiguousarray, arrays), float(law.memory * (law.spread > 0)))  # type: ignore[call-arg]
+
+
+def brightness(rows: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's own light and its variance, on a scale that is linear if faint and then log."""
+    light = rows["light"].astype(float)
+    return np.arcsinh(light / knee), rows["light_var"] / (light**2 + knee**2)
+
+
+def _share(weights: np.ndarray, chosen: np.ndarray) -> float:
+    return float(weights @ chosen / (weights.sum() + 1e-300))

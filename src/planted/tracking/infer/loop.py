@@ -1,0 +1,432 @@
+"""Fit the model to one stretch of movie that fits in memory.
+
+After the camera and the spots are learned, one loop runs until the tracks have settled:
+
+1. *Offer candidates:* fitted spots, cells of the score map, and the rows of faint tracks.
+2. *Associate:* one posterior over births, links and removals, which also refits the dynamics.
+3. *Condition:* measure each frame again, now that the rest of its track says where to look.
+4. *Refit* the background, the spot and the law of amplitudes, with the tracks out of the way.
+
+Work goes only where there is doubt. A bright, sparse movie has no cells and no faint tracks.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from planted.core import progress
+from planted.tracking import rows as records
+from planted.tracking.drift import shared_moves
+from planted.tracking.infer import associate, clutter, faint, fitting, overlaps, paths, shapes, tubes
+from planted.tracking.infer.cells import find_cells
+from planted.tracking.infer.detect import SURE, detect, rescore
+from planted.tracking.infer.graph import Stage
+from planted.tracking.infer.guess import guess
+from planted.tracking.infer.scores import Optics, pixels_of
+from planted.tracking.model import spot as kinds
+from planted.tracking.model.amplitude import FAINTEST, Amplitudes
+from planted.tracking.model.camera import Camera
+from planted.tracking.model.dynamics import LONGEST_GAP, Dynamics
+from planted.tracking.model.spot import Spot
+from planted.transfer import kalman
+
+_ROUNDS = 4
+_FAINT = 4.8
+"""A track of less strength than this has frames whose likelihood is no Gaussian."""
+_STANDS, _CONVINCES = 4.0, 6.0
+"""In sds of noise and clutter: the mean score that every track needs, and that one of them does."""
+_LESSON = 5000
+"""Candidates enough to learn the dynamics from, if they are bright."""
+
+
+class Model(NamedTuple):
+    """What one stretch learned, and the next may start from."""
+
+    spots: list[Spot]
+    shot: float
+    dynamics: Dynamics
+    reach: float
+
+
+class Fit:
+    """The state of the loop.
+
+    Attributes
+    ----------
+    fitted : rows
+        The spots that are out of the camera's residual, sorted by frame.
+    tubes : rows
+        The faint tracks, which are out of `scores` alone.
+    tracks : rows
+        The answer so far.
+    """
+
+    def __init__(
+        self, camera: Camera, clock: np.ndarray, rng: np.random.Generator, hint: Model | None = None
+    ) -> None:
+        self.camera, self.given, self.rng = camera, camera.given, rng
+        self.tracks = self.tubes = records.blank()
+        self.dynamics: Dynamics | None = hint.dynamics if hint else None
+        self.reach = hint.reach if hint else 0.0
+        with progress.stage("Measuring the background"):
+            widest = max(spot.extent for spot in hint.spots) if hint else self.given.psf
+            camera.whiten(widest or shapes.widest_spot(camera))
+        with progress.stage("Learning the spots"):
+            self._learn_spots(hint)
+        area = max(float(camera.present.sum()), 1.0)
+        self.stage = Stage(clock, np.zeros((len(clock), camera.axes)), area, self.width)
+        with progress.stage("Finding spots"):
+            self._find_spots()
+
+    @property
+    def width(self) -> float:
+        return self.optics.main.spot.width
+
+    @property
+    def model(self) -> Model | None:
+        if self.dynamics is None or not len(self.tracks):
+            return None
+        return Model(self.optics.spots, self.optics.shot, self.dynamics, self.reach)
+
+    def run(self) -> "Fit":
+        """Go round the loop."""
+        self._first_law()
+        for turn in progress.steps(range(_ROUNDS), "Linking"):
+            self._associate(turn)
+            if turn and not (self._is_faint().any() and turn + 1 < _ROUNDS):
+                break
+            self._condition(turn)
+        with progress.stage("Smoothing"):
+            self._finish()
+        return self
+
+    def own_light(self) -> np.ndarray:
+        """The amplitude that each row's frame shows by itself, in a dark gap too."""
+        tracks = self.tracks
+        light, dark = tracks["light"].astype(float), tracks["source"] == records.GAP
+        rows = records.select(tracks, dark)
+        pixels = pixels_of(rows["mean"], self.camera.noise.shape)
+        light[dark] = self.scores[(rows["frame"], *pixels)] / self.optics.main.gain[pixels].clip(1e-9)
+        return light
+
+    def _learn_spots(self, hint: Model | None) -> None:
+        camera = self.camera
+        self.step, self.crowded = self.given.step, True
+        optics = Optics.of(hint.spots, camera, hint.shot) if hint else shapes.learn_spots(camera)
+        self.optics = optics or self._guessed()
+
+    def _guessed(self) -> Optics:
+        start = guess(self.camera)
+        self.step, self.crowded = start.step, start.sure
+        return self._against_noise([Spot.bell(start.psf, start.sign, self.camera.axes)], 0.0)
+
+    def _against_noise(self, spots: list[Spot], shot: float) -> Optics:
+        sample = shapes.some_frames(self.camera, 1_000_000)
+        return Optics.of([shapes.against_noise(spot, sample) for spot in spots], self.camera, shot)
+
+    def _find_spots(self) -> None:
+        camera = self.camera
+        self.scores = np.empty_like(camera.residual)
+        self.fitted = detect(camera, self.optics, records.blank(), 1)
+        camera.flatten()
+        if clutter.remove_texture(camera, self.optics):
+            self.optics = self._against_noise(self.optics.spots, self.optics.shot)
+        self.fitted = detect(camera, self.optics, self.fitted, 4, refit=True, scores=self.scores)
+        self.correlation = clutter.correlations(self.scores, self.width)
+
+    @property
+    def _gain(self) -> float:
+        """The strength of a spot of amplitude one, at a typical pixel."""
+        gains = self.optics.main.gain[::3, ::3]
+        return float(np.median(gains[gains > 0])) if gains.any() else 1.0
+
+    @property
+    def _faintest(self) -> float:
+        """The strength that is worth a search: enough to gather evidence, and above the clutter."""
+        lasting = self.correlation[min(4, len(self.correlation) - 1)]
+        return max(FAINTEST, 3 * math.sqrt(lasting))
+
+    def _first_law(self) -> None:
+        """If the fitted spots pile up at the threshold, they are only the brightest."""
+        least = 0.8 * self._faintest / self._gain
+        scores = self.fitted["score"][self.fitted["kind"] == 0]
+        if self.given.amplitude:
+            self.law = Amplitudes.like(np.array([self.given.amplitude / self.camera.unit]), least)
+        elif len(scores) > 3 and np.quantile(scores, 0.3) > SURE + 0.6:
+            self.law = Amplitudes.like(scores / self._gain, least)
+        else:
+            fainter = np.geomspace(2.0, 4.5, 10 + 3 * len(scores))
+            self.law = Amplitudes.like(np.append(scores, fainter) / self._gain, least)
+
+    def candidates(self) -> np.ndarray:
+        """All that might be a sighting, sorted by frame."""
+        self.fitted["origin"] = np.arange(len(self.fitted))
+        optics, spots = self.optics, overlaps.widened(self.fitted, self.optics)
+        gains = np.minimum(spots["score"] / spots["light"].clip(1e-9), 2 * optics.gain_at(spots))
+        spread = np.log(2 * np.pi * spots["seen_var"][:, -self.camera.axes :]).sum(axis=1) / 2
+        spots["evidence"] = self.law.evidence(spots["score"], gains.clip(1e-6), optics.main.skew) + spread
+        least = max(self.law.quantile(0.1) * self._gain - 2.2, 1.5 if len(self.tubes) < 1 else 2.0)
+        least = max(least, 2.5 * math.sqrt(self.correlation[1]))
+        parts = [spots, self.tubes]
+        if least < SURE and self.crowded:
+            cells = find_cells(self.scores, optics, self.law, least)
+            parts.append(records.select(cells, cells["evidence"] > 0))
+        return records.by_frame(records.join(parts))
+
+    def _associate(self, turn: int) -> None:
+        """Candidates become smoothed tracks, of which those that clutter could give are dropped."""
+        candidates = self.candidates()
+        if self.dynamics is None:
+            self._first_dynamics(candidates)
+        assert self.dynamics is not None
+        if not len(candidates):
+            self.tracks = candidates
+            return
+        # The rows of tubes were smoothed with these steps, and cannot correct them.
+        frozen = self.given.step or (2 * len(self.tubes) > len(self.tracks) and turn > 0) or None
+        tracks, dynamics = self._linked(candidates, self.dynamics.knowing(frozen), 2)
+        self.dynamics = dynamics.knowing(self.given.step)
+        self.tracks = self._real(tracks)
+        if len(self.tracks):
+            self._refit_motion()
+
+    def _linked(
+        self, candidates: np.ndarray, dynamics: Dynamics, rounds: int
+    ) -> tuple[np.ndarray, Dynamics]:
+        graph, dynamics = associate.associate(candidates, dynamics, self.stage, self.reach, rounds)
+        chosen, names = associate.decode(graph, associate.bridged(dynamics, self.given.gap))
+        rows = candidates.take(chosen)
+        rows["track"] = names
+        tracks = associate.as_tracks(rows)
+        if len(tracks):
+            paths.smooth(tracks, dynamics, self.stage, self.rng)
+        return tracks, dynamics
+
+    def _real(self, tracks: np.ndarray) -> np.ndarray:
+        if not len(tracks):
+            return tracks
+        standing = clutter.standing(tracks, self.correlation, self.width)
+        return records.keep_tracks(tracks, (standing > _STANDS) & (standing.max() > _CONVINCES))
+
+    def _first_dynamics(self, candidates: np.ndarray) -> None:
+        """Learn from a part of the movie, with every kind of move allowed."""
+        stage, gap = self.stage, 2 * LONGEST_GAP if self.given.gap is None else self.given.gap
+        cells = np.mean(candidates["source"] == records.CELL) if len(candidates) else 0.0
+        volume = stage.area * len(stage.clock)
+        density = (np.sum(candidates["score"] > 4) + 1) / volume
+        # Each spot is offered a few others, as far as there are any within many widths.
+        spacing = ((len(candidates) + 1) / volume) ** (-1 / stage.axes)
+        self.reach = min(max(1.2 * spacing, 6 * self.width), 30 * self.width, self.camera.width / 3)
+        self.dynamics = Dynamics.broad(self.width, self.reach, density, gap, self.given.step)
+        lesson, share = _part_of(candidates, _LESSON * (1 + 5 * cells))
+        self.stage = stage._replace(area=stage.area * share)
+        tracks = lesson
+        if len(lesson):
+            tracks, self.dynamics = self._linked(lesson, self.dynamics, 9)
+        if len(tracks := self._real(tracks)):
+            self.stage = self.stage._replace(drift=shared_moves(tracks, stage.clock, stage.drift))
+            self.dynamics = paths.simplest(tracks, self.dynamics, self.stage)
+            paths.smooth(tracks, self.dynamics, self.stage, self.rng)
+            self.tracks = tracks
+            self._refit_motion()
+        else:
+            step = self.step if self.step is not None else self.width / 2
+            one = Dynamics.broad(self.width, self.reach, 12 / volume, gap, step)
+            self.dynamics = one.long_lived().knowing(self.given.step)
+        self.stage = self.stage._replace(area=stage.area)
+
+    def _refit_motion(self) -> None:
+        assert self.dynamics is not None
+        law = paths.learn_brightness(self.tracks, 1 / self._gain)
+        self.dynamics = replace(self.dynamics, brightness=law)
+        error = math.sqrt(float(np.quantile(self.tracks["var"][:, 1], 0.95)))
+        self.reach = min(self.reach, float(4.5 * self.dynamics.spread(1.0)) + 3 * error + 2 * self.width)
+
+    def _levels(self, tracks: np.ndarray) -> np.ndarray:
+        """The (2, n) mean and variance of each row's amplitude, given its whole track."""
+        assert self.dynamics is not None
+        law, presence = self.dynamics.brightness, tracks["presence"].clip(1e-3)
+        weights = np.where(np.isfinite(tracks["light_var"]), presence, 0) / tracks["light_var"]
+        mean = records.track_mean(tracks, tracks["light"], weights)
+        # The luck of a faint track's path adds to the error of its light.
+        level = self.law.posterior(mean, 2 / records.per_track(tracks, weights))
+        if self.given.amplitude:
+            level[:] = self.given.amplitude / self.camera.unit
+        level, scale = level[tracks["track"]], mean[tracks["track"]] ** 2 + law.knee**2
+        moves = np.zeros((len(tracks), 4))
+        moves[:, kalman.STEP] = -2 * math.log(law.memory) * law.spread * scale
+        noise = 1 / (weights + 1e-30) + law.flicker * scale
+        light = tracks["light"].astype(float)
+        out = kalman.smooth_gaussian(light, noise, moves, records.bounds(tracks), moves[:, 1:] * 0)
+        level = np.maximum(level + out[:, kalman.MEAN] - mean[tracks["track"]], 0.3 * level)
+        return np.stack([level, out[:, kalman.VAR] + (law.flicker + 1e-3) * scale])
+
+    def _is_faint(self) -> np.ndarray:
+        """Which rows belong to tracks that are faint, and slow enough for a tube to help."""
+        tracks, ones = self.tracks, np.ones(len(self.tracks))
+        if not len(tracks):
+            return np.zeros(0, bool)
+        self.levels = self._levels(tracks)
+        weak = self.levels[0] * self.optics.gain_at(tracks) < _FAINT
+        move = tracks["assumed"] + 0.3 * np.sum(tracks["velocity"] ** 2, axis=1)
+        wanted = records.track_mean(tracks, weak, ones) > 0.15
+        wanted &= records.track_mean(tracks, move, ones) < self.width**2
+        wanted &= records.track_mean(tracks, tracks["kind"] > 0, ones) < 0.5
+        return (wanted & (records.per_track(tracks, ones) > 3))[tracks["track"]]
+
+    def _release(self, kept: np.ndarray) -> None:
+        """Put back every fitted spot but those among these rows."""
+        gone = np.ones(len(self.fitted), bool)
+        gone[kept["origin"][kept["source"] == records.FITTED]] = False
+        self._draw(records.select(self.fitted, gone), 1.0)
+        self.fitted = records.select(self.fitted, ~gone)
+
+    def _draw(self, rows: np.ndarray, sign: float) -> None:
+        fitting.draw_all(self.camera.residual, self.camera.width, rows, self.optics.bank, sign)
+
+    def _condition(self, turn: int) -> None:
+        """Measure each frame again, refit what that changes, and search what is left."""
+        assert self.dynamics is not None
+        tracks, weak = self.tracks, self._is_faint()
+        strong = ~weak & (tracks["source"] == records.FITTED)
+        if len(tracks):
+            strong |= ~weak & (self.levels[0] * self.optics.gain_at(tracks) > _FAINT)
+            tracks["amplitude"][~strong] = self.levels[0, ~strong]
+            self._refit_bright(strong)
+            self._refit_law()
+            drift = shared_moves(tracks, self.stage.clock, self.stage.drift)
+            self._redrift(drift)
+        weaklings = records.by_track(records.select(tracks, weak))
+        others = records.select(tracks, ~weak & ~strong)
+        if turn < 2 and (len(weaklings) or len(others) > len(self.fitted)):
+            self._refit_faint(weaklings, others, turn)
+        self._smooth_faint(weaklings)
+        if turn < 2:
+            scene = self._scene()
+            tubes.stamp_all(scene, others, -1.0)
+            self.correlation = clutter.correlations(self.scores, self.width)
+            step = math.sqrt(self.dynamics.share @ self.dynamics.square)
+            step = min(step, self.width) if len(tracks) else step
+            known = len(records.bounds(weaklings)) - 1
+            new = faint.searched(scene, step, self._faintest, known, self.rng)
+            tubes.stamp_all(scene, others, 1.0)
+            self.tubes = records.join([self.tubes, new])
+
+    def _redrift(self, drift: np.ndarray) -> None:
+        """Adopt a new drift, and refit the modes if it takes over some of their motion."""
+        assert self.dynamics is not None
+        change = np.mean(np.diff(drift - self.stage.drift, axis=0) ** 2)
+        self.stage = self.stage._replace(drift=drift)
+        if change > 0.02 * (self.dynamics.share @ self.dynamics.square):
+            self.dynamics = paths.simplest(self.tracks, self.dynamics, self.stage)
+        if change:
+            paths.smooth(self.tracks, self.dynamics, self.stage, self.rng)
+
+    def _refit_bright(self, strong: np.ndarray) -> None:
+        rows = records.select(self.tracks, strong)
+        own = np.flatnonzero(rows["source"] == records.FITTED)
+        for name in "seen_var", "light_var":  # As they were before they were widened.
+            rows[name][own] = self.fitted[name][rows["origin"][own]]
+        self._release(rows)
+        if len(own) < len(rows):
+            fitted = overlaps.shared(rows, self.levels[:, strong], self.camera, self.optics)
+            self.fitted = records.by_frame(fitted)
+
+    def _refit_law(self) -> None:
+        seen = (self.tracks["presence"] > 0.5) & (self.tracks["kind"] == 0)
+        if seen.sum() > 10 and not self.given.amplitude:
+            self.law = Amplitudes.like(self.levels[0, seen], 0.8 * self._faintest / self._gain)
+
+    def _refit_faint(self, weaklings: np.ndarray, others: np.ndarray, turn: int) -> None:
+        """With the faint tracks drawn out of the frames, refit the background and the spot."""
+        camera, spots = self.camera, self.optics.spots
+        width = self.width
+        if spots[0].gaussian and not self.given.psf and len(weaklings) + len(others) > len(self.fitted):
+            width = faint.width_of(records.join([weaklings, others]), spots[0], camera)
+        images = _mean_images(records.join([weaklings, others]), self.width, camera.axes)
+        self._draw(images, -1.0)
+        camera.flatten()
+        textured = clutter.remove_texture(camera, self.optics)
+        old = self.optics
+        if changed := abs(math.log(width / self.width)) > 0.03:
+            self.fitted["shape"][:, 0] += (self.fitted["kind"] == 0) * math.log(self.width / width)
+            spots = [replace(spots[0], reach=spots[0].reach * width / self.width), *spots[1:]]
+        if changed or textured or not turn:
+            self.optics = self._against_noise(spots, old.shot)
+        fitting.draw_all(camera.residual, camera.width, images, old.bank, 1.0)
+        ratio = old.main.spot.norm / self.optics.main.spot.norm
+        weaklings["amplitude"] *= ratio
+        self.law = self.law._replace(values=self.law.values * ratio)
+        self.stage = self.stage._replace(width=self.width)
+
+    def _scene(self) -> tubes.Scene:
+        assert self.dynamics is not None
+        dynamics = associate.without_returns(self.dynamics, self.given.gap)
+        return faint.scene_of(self.scores, self.optics.main, dynamics, self.stage)
+
+    def _smooth_faint(self, weaklings: np.ndarray) -> float:
+        """Score the residual afresh, smooth these tracks in their tubes, and learn the step."""
+        rescore(self.camera, self.optics, self.fitted, self.scores)
+        tubes.stamp_all(self._scene(), weaklings, -1.0)
+        self.tubes = weaklings
+        return self._smooth_again(extend=True)
+
+    def _smooth_again(self, *, extend: bool) -> float:
+        assert self.dynamics is not None
+        self.tubes = faint.refined(self._scene(), faint.each(self.tubes), self.rng, extend=extend)
+        if len(self.tubes) <= len(self.fitted):
+            return 1.0
+        self.dynamics, factor = faint.restepped(self.dynamics, self.tubes)
+        return factor
+
+    def _finish(self) -> None:
+        """Settle identities where tracks met, and smooth them with the modes that they need."""
+        assert self.dynamics is not None
+        if not len(self.tracks):
+            return
+        for _ in range(3):
+            before, self.tracks = self.tracks, overlaps.unswapped(self.tracks, self.dynamics, self.stage)
+            if self.tracks is before:
+                break
+            paths.smooth(self.tracks, self.dynamics, self.stage, self.rng)
+        drift = shared_moves(self.tracks, self.stage.clock, self.stage.drift)
+        self.stage = self.stage._replace(drift=drift)
+        if len(self.tubes) <= len(self.fitted):
+            self.dynamics = paths.simplest(self.tracks, self.dynamics, self.stage)
+        paths.smooth(self.tracks, self.dynamics, self.stage, self.rng)
+        tracks, weak = self.tracks, self._is_faint()
+        self._release(records.select(tracks, ~weak))
+        if weak.any():
+            tracks["amplitude"][weak] = self.levels[0, weak]
+            factor = self._smooth_faint(records.by_track(records.select(tracks, weak)))
+            for _ in range(4):
+                self.tubes["assumed"] *= factor
+                if abs((factor := self._smooth_again(extend=False)) - 1) < 0.03:
+                    break
+            self.tubes["track"] += tracks["track"][-1] + 1
+            tracks = records.join([records.select(tracks, ~weak), self.tubes])
+        self.tracks = self._real(records.trimmed(tracks))
+
+
+def _mean_images(rows: np.ndarray, width: float, axes: int) -> np.ndarray:
+    """Rows that draw the posterior mean of each one's spot."""
+    images = records.join([rows])
+    wider = 1 + images["var"][:, -axes:].mean(axis=1) / width**2
+    images["centre"], images["kind"], images["shape"] = images["mean"], 0, 0
+    images["shape"][:, 0] = np.minimum(np.log(wider) / 2, 1.5)
+    images["amplitude"] *= images["presence"] / wider ** (axes / 2)
+    return images
+
+
+def _part_of(candidates: np.ndarray, most: float) -> tuple[np.ndarray, float]:
+    """Some tens of frames of a strip of the movie, and the strip's share of the area."""
+    if len(candidates) <= 1.3 * most:
+        return records.join([candidates]), 1.0
+    frames = candidates["frame"]
+    early = frames <= max(frames[int(most)], frames[0] + 3 * LONGEST_GAP)
+    share = min(most / early.sum(), 1.0)
+    across = candidates["centre"][:, 1]
+    low, high = np.quantile(across[early], [0.5 - share / 2, 0.5 + share / 2])
+    return records.select(candidates, early & (across >= low) & (across <= high)), share

@@ -1,0 +1,89 @@
+"""Find particles that no single frame shows.
+
+Particles not yet found are one field, the *odds* that an unnoticed particle is at each pixel. Each
+frame blurs the odds by one step and multiplies them by its likelihood ratio, so they gather the
+evidence along every possible path at once. Where they pass a threshold there is a seed, from which
+`tubes` grows a track. A brighter particle than the one sought is found too, and sooner.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from planted.core import lanes
+from planted.core.jit import bare_kernel
+from planted.core.lanes import LANES, load, store
+from planted.core.threads import slices, thread_map
+from planted.tracking.filters import Blur
+from planted.tracking.infer.scores import find_peaks
+from planted.tracking.model.noise import tilt
+from planted.transfer import gaussian_step
+
+
+class Target(NamedTuple):
+    """What a search looks for."""
+
+    width: float
+    step: float
+    strength: float
+    """Negative for dark spots."""
+    skew: float
+    threshold: float
+    """The log odds that make a seed."""
+
+
+class Odds:
+    """The field of particles not yet found."""
+
+    def __init__(self, shape: tuple[int, ...], target: Target) -> None:
+        self.target, self.field = target, np.zeros(shape, np.float32)
+        self.move = Blur(shape, gaussian_step(target.step, 2.5))
+        slope, cost = tilt(abs(target.strength), target.skew)
+        self.slope, self.cost = math.copysign(slope, target.strength), float(cost)
+        self.sites = np.empty((self.field.size // 16 + 4, 3))
+
+    def update(self, scores: np.ndarray) -> float:
+        """Take in one frame, and return the highest odds."""
+        self.move(self.field, self.field)
+        return _weigh(self.field, scores, self.slope, self.cost, 0.6 * self.target.threshold)
+
+    def harvest(self) -> np.ndarray:
+        """The y and x of each peak above the threshold, around which the odds are then cleared."""
+        count = find_peaks(self.field, math.exp(self.target.threshold), self.sites, 0)
+        reach, seeds = math.ceil(2.5 * self.target.width + self.target.step), []
+        for y, x in self.sites[np.argsort(-self.sites[:count, 2]), :2].astype(int):
+            if self.field[y, x]:
+                self.field[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1] = 0
+                seeds.append((y, x))
+        return np.array(seeds)
+
+
+def search(scores: np.ndarray, target: Target) -> np.ndarray:
+    """The frame, y and x of each seed. A large movie is searched in pieces of time, side by side."""
+
+    def search_piece(frames: slice) -> np.ndarray:
+        odds, seeds = Odds(scores.shape[1:], target), [np.zeros((0, 3), int)]
+        for frame in range(frames.start, frames.stop):
+            if odds.update(scores[frame]) > math.exp(target.threshold):
+                seeds.append(np.insert(odds.harvest(), 0, frame, axis=1))
+        return np.concatenate(seeds)
+
+    # A particle must be able to prove itself within one piece.
+    pieces = min(len(scores) // 50, scores.size // 2**23, 8)
+    return np.concatenate(thread_map(search_piece, slices(len(scores), max(pieces, 1))))
+
+
+@bare_kernel
+def _weigh(field: np.ndarray, scores: np.ndarray, slope: float, cost: float, most: float) -> float:
+    """Add one newborn particle to every pixel's odds, and multiply by the likelihood ratio."""
+    highest = lanes.full(0)
+    for y in range(len(field)):
+        for x in range(0, field.shape[1], LANES):
+            log_ratio = load(scores, (y, x)) * slope - cost
+            log_ratio = lanes.maximum(lanes.if_below(log_ratio, most, log_ratio, most), -30)
+            value = (load(field, (y, x)) + 1) * lanes.exp(log_ratio)
+            value = lanes.if_below(value, 1e26, value, 1e26)
+            store(field, (y, x), value)
+            highest = lanes.maximum(highest, value)
+    return lanes.largest(highest)

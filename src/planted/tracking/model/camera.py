@@ -1,0 +1,184 @@
+"""From what a camera recorded to a residual: flat, free of defects, and with a known noise."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from planted.core.jit import bare_kernel
+from planted.core.lanes import LANES
+from planted.core.threads import slices, thread_map
+from planted.tracking.filters import clipped_rms, sample
+from planted.tracking.model import background, defects, noise
+from planted.tracking.settings import Given
+
+USUAL_PSF = 1.5
+"""Sets the background's resolution, unless the spots are wider."""
+
+
+class Camera:
+    """A stretch of movie, and what the camera did to it.
+
+    Attributes
+    ----------
+    residual : (T, H, more than W) float32
+        The frames less all that has been explained so far, with NaN for missing pixels and spare
+        zeros on the right; `frames` is the same without those.
+    unit, frame_noise : float, (T,)
+        Their product turns the residual's units back into the data's.
+    noise : (H, W)
+        The sd of each pixel without spots, in the residual's units. It is zero where never seen.
+    skew : float
+        Of that noise.
+    """
+
+    def __init__(self, raw: Any, span: slice, given: Given) -> None:
+        self.given = given
+        self.notes: dict[str, Any] = {}
+        _, height, self.width = raw.shape
+        # An odd number of vectors a row keeps the rows of a patch from sharing cache sets.
+        padded = LANES * ((self.width - 1) // LANES + 2 | 1)
+        self.residual = np.zeros((span.stop - span.start, height, padded), np.float32)
+        self.frames = self.residual[..., : self.width]
+        self.axes = 2 if height > 1 else 1
+        self.stripes = [False, False]
+        self.static = np.zeros((height, self.width), np.float32)
+        self._copy(raw, span)
+
+    def _copy(self, raw: Any, span: slice) -> None:
+        """Convert to float32 about the data's own level and scale, so that no digits are lost."""
+        middle = np.asarray(raw[(span.start + span.stop) // 2], float)
+        finite = middle[np.isfinite(middle)][:: 1 + middle.size // 10_007]
+        level = float(np.median(finite)) if finite.size else 0.0
+        span_of_values = float(np.abs(finite - level).max(initial=0)) or abs(level) or 1.0
+        self.unit = span_of_values * (clipped_rms((finite - level) / span_of_values) or 1.0)
+        offset = level if self.given.background is None else self.given.background
+        real = np.float32 if np.can_cast(raw.dtype, np.float32) else np.float64
+        offset = self.offset = np.broadcast_to(offset, self.frames.shape[1:]).astype(real, "C")
+
+        def convert(part: slice) -> None:
+            piece = defects.without_padding(raw[span.start + part.start : span.start + part.stop])
+            piece = np.ascontiguousarray(piece, real)
+            _convert(piece, offset, real(1 / self.unit), self.residual[part])
+
+        thread_map(convert, slices(len(self.frames), 1 + self.frames.size // 2**19))
+        if self.given.hidden is not None:
+            self.hide(self.given.hidden)
+
+    def whiten(self, psf: float) -> None:
+        """Take out the camera's artefacts, and a background too smooth for spots of this sd."""
+        self.psf = max(psf, USUAL_PSF)
+        if (level := defects.ceiling(self.frames[:: 1 + self.frames.size // 2**20])) is not None:
+            defects.remove_glare(self.residual, self.width, level, self.psf)
+            self.notes["saturated"] = True
+        pixels = defects.history(self.residual, self.width)
+        self.hide(blank := defects.blank(pixels))
+        if dither := noise.add_dither(self.frames):
+            pixels = defects.history(self.residual, self.width)
+        self.dither = dither
+        gain = self.flatten(pixels)
+        pairs = sample(self.frames, 3, 150_000, gain)
+        grain = clipped_rms(np.diff(pairs, axis=1)) / math.sqrt(2)
+        grain = max(grain, defects.roughness(pairs.reshape(-1, pairs.shape[-1])), 1e-4)
+        self.noise, self.skew = grain / gain, noise.skewness(pairs / grain)
+        flat = pixels._replace(
+            mean=(pixels.mean - self.static) * gain, variance=pixels.variance * gain**2
+        )
+        self.hide(hot := defects.hot(flat, grain))
+        flashes = defects.remove_flashes(self.residual, self.noise, noise.tail(self.skew))
+        if flashes is None:  # What passed for the noise's tail is narrow particles.
+            flashes, self.skew = 0, noise.skewness(pairs / grain, 3.0)
+        # Stripes are judged only now, since a hot pixel would pass for one.
+        if hot.any() or flashes > 20 or any(self.stripes):
+            self.stripes = [False, False]
+            self.flatten()
+        self.present = np.zeros(self.residual.shape[1:], np.float32)
+        self.present[:, : self.width] = pixels.share * ~(hot | blank)
+        self.notes |= {"bad_pixels": int(hot.sum()), "flashes": flashes}
+
+    def hide(self, pixels: np.ndarray) -> None:
+        """Treat these pixels as missing in every frame."""
+        if pixels.any():
+            self.frames[:, pixels] = np.nan
+
+    def flatten(self, raw: defects.PixelHistory | None = None) -> np.ndarray:
+        """Subtract what smooth background is left.
+
+        The first time, with the history of the `raw` pixels, also even out the noise over time, and
+        return one over each pixel's.
+        """
+        length, height, width = self.frames.shape
+        down, across = background.axis(height, self.psf), background.axis(width, self.psf)
+        survey = background.survey(self.residual, down, across, noise=raw is not None)
+        present = np.isfinite(survey.blocks).mean()
+        if raw is not None:
+            background.hide_bright_spots(survey, down, across)
+            # Compression leaves still regions without noise, but they are no more certain for it.
+            variances = survey.variances + defects.roughness(raw.mean) ** 2
+            frame_gain, pixel_gain = noise.gains(variances, down, across)
+            self.frame_noise = 1 / frame_gain
+        else:
+            frame_gain, pixel_gain = np.ones(length), 1 / self.noise
+        blocks = background.without_still_spots(survey.blocks, 1 / pixel_gain[::4, ::4].mean())
+        coefficients = background.fit(blocks, down, across) * (self.given.background is None)
+        modes_y, modes_x = down.pixel_modes, across.pixel_modes
+        rows = survey.rows - coefficients @ modes_x.mean(axis=0) @ modes_y.T
+        columns = survey.columns - modes_y.mean(axis=0) @ coefficients @ modes_x.T
+        stripes = []
+        for index, (means, count) in enumerate(
+            [(rows, width * present), (columns, height * present)]
+        ):
+            if not self.stripes[index] and self.given.background is None:
+                self.stripes[index] = background.has_stripes(means * pixel_gain.mean(), count)
+            stripes.append(np.nan_to_num(means) * (self.stripes[index] and raw is None))
+        if all(self.stripes):
+            stripes[1] -= stripes[1].mean(axis=1, keepdims=True)
+        background.subtract(self.residual, coefficients, down, across, (*stripes,), frame_gain)
+        self.static += modes_y @ coefficients.mean(axis=0) @ modes_x.T
+        return pixel_gain
+
+    def remove_texture(self, image: np.ndarray) -> None:
+        """Subtract a fixed image, in the share that each frame holds of it."""
+        image = np.nan_to_num(image)
+        shares = np.array([np.nansum(frame * image) for frame in self.frames])
+        shares = background.keep_significant(shares)
+        for frame, share in zip(self.frames, shares / shares.mean(), strict=True):
+            frame -= np.float32(share) * image
+        self.static += image
+        self.notes["texture_removed"] = True
+
+    def describe(self) -> dict[str, Any]:
+        """What was learned about the camera, in the data's units."""
+        level, sd = self.static * self.unit + self.offset, self.noise * self.unit
+        gain, offset = noise.photon_scale(level, sd, self.skew, self.frames.size)
+        if self.dither:
+            gain = offset = None
+        variance = float(np.median(self.noise[::4, ::4])) ** 2
+        return self.notes | {
+            "noise": self.given.noise
+            or self.unit * math.sqrt(max(variance - self.dither**2, variance / 100)),
+            "background": float(np.median(level[::4, ::4])),
+            "gain": gain,
+            "offset": offset,
+            "stripes": any(self.stripes),
+        }
+
+    def holding(self, planes: np.ndarray) -> "Camera":
+        """The same camera, with these padded planes in place of the movie."""
+        other = copy.copy(self)
+        other.residual, other.frames = planes, planes[..., : self.width]
+        other.frame_noise, other.stripes = np.ones(len(planes)), list(self.stripes)
+        other.static, other.notes = self.static.copy(), dict(self.notes)
+        return other
+
+
+@bare_kernel
+def _convert(raw: np.ndarray, offset: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """Infinite pixels, and those too large to square, become missing."""
+    for t in range(raw.shape[0]):
+        for y in range(raw.shape[1]):
+            source, level, target = raw[t, y], offset[y], out[t, y]
+            for x in range(len(source)):
+                value = np.float32((source[x] - level[x]) * scale)
+                target[x] = value if abs(value) < np.float32(1e12) else np.float32(np.nan)

@@ -1,0 +1,120 @@
+"""What a particle looks like: a radial profile, stretched by each particle's own shape.
+
+A shape is three numbers: the log of the size, and the ellipticity along the axes and along the
+diagonals. Each is Gaussian across particles, with a spread that is learned and may be zero. The
+profile is a table over the squared radius, so that drawing it takes no root and no exponential.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+ENTRIES = 1024
+RADII = np.sqrt(np.arange(ENTRIES + 2) / ENTRIES)
+"""Where a profile is tabulated, as a share of its reach."""
+_GAUSSIAN_REACH = 3.7
+
+
+@dataclass(frozen=True, eq=False)
+class Spot:
+    """One kind of spot.
+
+    Attributes
+    ----------
+    profile : (ENTRIES + 2,)
+        Its largest value is 1 for a bright spot, and its least −1 for a dark one.
+    reach : float
+        The radius, in pixels, at which the profile ends.
+    size_sd, ellipticity_sd : float
+        How much shapes vary.
+    misfit : float
+        The share of a spot's strength by which its image strays from this model.
+    haze : float
+        The sd of the blur that measures the background around it; zero if that is flat.
+    noise, jitter : float
+        The noise that the matched filter meets, and that its slope meets, over what independent
+        pixels would give.
+    """
+
+    profile: np.ndarray
+    reach: float
+    axes: int
+    gaussian: bool = False
+    size_sd: float = 0.0
+    ellipticity_sd: float = 0.0
+    misfit: float = 0.0
+    haze: float = 0.0
+    noise: float = 1.0
+    jitter: float = 1.0
+
+    @staticmethod
+    def bell(width: float, sign: int, axes: int) -> "Spot":
+        """A Gaussian of this sd."""
+        height = np.exp(-0.5 * (_GAUSSIAN_REACH * RADII) ** 2)
+        height = np.maximum(height - height[ENTRIES], 0) / (1 - height[ENTRIES])
+        return Spot((sign * height).astype(np.float32), _GAUSSIAN_REACH * width, axes, True)
+
+    def at(self, radius: np.ndarray) -> np.ndarray:
+        """The profile at these distances, in pixels."""
+        return np.interp(radius / self.reach, RADII, self.profile, right=0)
+
+    @functools.cached_property
+    def image(self) -> np.ndarray:
+        """The spot, centred on a pixel."""
+        side = np.arange(-int(self.reach), int(self.reach) + 1)
+        return self.at(np.hypot(side[:, None] if self.axes > 1 else np.zeros((1, 1)), side))
+
+    @functools.cached_property
+    def _integrals(self) -> tuple[float, float, float, float]:
+        radius = (np.arange(400) + 0.5) * (self.reach / 400)
+        shell = (2 * np.pi * radius if self.axes > 1 else np.full(400, 2.0)) * (self.reach / 400)
+        value = self.at(radius)
+        slope = np.gradient(value, radius)
+        return shell @ abs(value), shell @ value**2, shell @ slope**2, shell @ (value * radius) ** 2
+
+    @property
+    def sign(self) -> int:
+        """1 if it is mainly bright, and −1 if dark."""
+        return 1 if self.profile.max() > -self.profile.min() else -1
+
+    @property
+    def volume(self) -> float:
+        """The light in a spot of amplitude one, counting dark rings as light."""
+        return self._integrals[0]
+
+    @property
+    def norm(self) -> float:
+        """The root sum of squares: the strength of a spot of amplitude one, in noise of sd one."""
+        return math.sqrt(self._integrals[1])
+
+    @property
+    def width(self) -> float:
+        """The sd of the Gaussian that would be located as precisely."""
+        return math.sqrt(self.axes * self._integrals[1] / (2 * self._integrals[2]))
+
+    @property
+    def extent(self) -> float:
+        """The sd of the Gaussian that would be as large."""
+        return math.sqrt(2 * self._integrals[3] / (self.axes * self._integrals[1]))
+
+
+class Bank(NamedTuple):
+    """Kinds of spot as the arrays that kernels take."""
+
+    profiles: np.ndarray
+    numbers: np.ndarray
+    """(kinds, 9): see the names below."""
+    shot: float
+    """The variance that a unit of a spot's light adds to a pixel."""
+
+    @staticmethod
+    def of(spots: list[Spot], shot: float = 0.0) -> "Bank":
+        names = "reach extent width norm size_sd ellipticity_sd misfit haze jitter".split()
+        numbers = np.array([[getattr(spot, name) for name in names] for spot in spots], float)
+        return Bank(np.array([spot.profile for spot in spots], np.float32), numbers, float(shot))
+
+
+REACH, EXTENT, WIDTH, NORM, SIZE_SD, ELLIPTICITY_SD, MISFIT, HAZE, JITTER = range(9)

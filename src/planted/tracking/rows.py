@@ -1,0 +1,108 @@
+"""The working form of spots and tracks: one record for a particle, or a candidate, in one frame.
+
+Tracks are records sorted by track and then by frame, with no frame skipped. Positions are (y, x);
+on a kymograph y is zero and only the last axis is used. Amplitudes are in the residual's units.
+"""
+
+import numpy as np
+
+CELL, FITTED, TUBE, GAP = range(4)
+"""What measured a row: a peak of the score map, a fit to the pixels, the lattice smoother along
+its track, or nothing. Only fitted spots are taken out of the residual."""
+
+ROW = np.dtype(
+    [(name, "i4") for name in ("frame", "track", "kind", "source", "origin")]
+    # The spot's image: its centre; its peak; and its log size and two ellipticities.
+    + [("centre", "f8", 2), ("amplitude", "f4"), ("shape", "f4", 3)]
+    # This frame alone: a Gaussian likelihood of the position, an amplitude and its variance, the
+    # score in units of the local noise, and the log likelihood ratio integrated over position.
+    + [("seen", "f8", 2), ("seen_var", "f4", 2)]
+    + [(name, "f4") for name in ("light", "light_var", "score", "evidence")]
+    # Given the whole track: the position, one draw of it, and the chance that it is visible.
+    + [("mean", "f8", 2), ("var", "f4", 2), ("sample", "f8", 2), ("presence", "f4")]
+    # Given the other frames alone: the position.
+    + [("prior", "f8", 2), ("prior_var", "f4", 2)]
+    # The move to the next row: its velocity; the variance assumed for its random part; and what
+    # the data say of that variance, as the slope and the curvature of the log evidence.
+    + [("velocity", "f4", 2), ("assumed", "f4"), ("slope", "f4"), ("precision", "f4")],
+    align=True,
+)
+_BYTES = np.dtype((np.void, ROW.itemsize))
+
+
+def blank(count: int = 0) -> np.ndarray:
+    """Records of zeros."""
+    return np.zeros(count, ROW)
+
+
+def join(parts: list[np.ndarray]) -> np.ndarray:
+    """Concatenate records. As plain bytes, NumPy copies them whole and not field by field."""
+    return np.concatenate([part.view(_BYTES) for part in parts]).view(ROW)
+
+
+def select(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """A copy of the records where `chosen` is true."""
+    return rows.take(np.flatnonzero(chosen))
+
+
+def by_frame(rows: np.ndarray) -> np.ndarray:
+    """Sorted by frame."""
+    return rows.take(np.argsort(rows["frame"], kind="stable"))
+
+
+def by_track(rows: np.ndarray) -> np.ndarray:
+    """Sorted by track and frame, with the tracks numbered from zero."""
+    rows = rows.take(np.argsort((rows["track"].astype(np.int64) << 32) + rows["frame"]))
+    rows["track"] = np.cumsum(is_first(rows)) - 1
+    return rows
+
+
+def is_first(rows: np.ndarray) -> np.ndarray:
+    """Whether each record opens its track."""
+    return np.diff(rows["track"], prepend=-1) != 0
+
+
+def is_last(rows: np.ndarray) -> np.ndarray:
+    """Whether each record closes its track."""
+    return np.diff(rows["track"], append=-1) != 0
+
+
+def bounds(rows: np.ndarray) -> np.ndarray:
+    """Track k is ``rows[bounds[k]:bounds[k + 1]]``."""
+    return np.append(np.flatnonzero(is_first(rows)), len(rows))
+
+
+def per_track(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Sum `values` over each track."""
+    return np.bincount(rows["track"], values).astype(float)
+
+
+def track_mean(rows: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted mean of `values` over each track; zero where it has no weight."""
+    return per_track(rows, values * weights) / (per_track(rows, weights) + 1e-30)
+
+
+def keep_tracks(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The wanted tracks, numbered from zero."""
+    rows = select(rows, wanted[rows["track"]])
+    rows["track"] = np.cumsum(is_first(rows)) - 1
+    return rows
+
+
+def trimmed(rows: np.ndarray, least: float = 0.5) -> np.ndarray:
+    """Each track from its first row of this presence to its last. Those with none are dropped."""
+    edges, seen = bounds(rows), rows["presence"] > least
+    so_far = np.append(0, np.cumsum(seen))
+    start, stop = (np.repeat(so_far[edge], np.diff(edges)) for edge in (edges[:-1], edges[1:]))
+    rows = select(rows, (so_far[1:] > start) & (so_far[:-1] < stop))
+    rows["track"] = np.cumsum(is_first(rows)) - 1
+    return rows
+
+
+def neighbours(frames: np.ndarray, places: np.ndarray, reach: float) -> np.ndarray:
+    """The (n, 2) pairs of places that lie in one frame and within `reach` pixels."""
+    from scipy.spatial import KDTree
+
+    apart = np.column_stack([2.0 * reach * frames, places])
+    tree = KDTree(apart, balanced_tree=False, compact_nodes=False)
+    return tree.query_pairs(reach, output_type="ndarray")
