@@ -5,6 +5,7 @@ on a kymograph y is zero and only the last axis is used. Amplitudes are in the r
 """
 
 import numpy as np
+from scipy.spatial import KDTree
 
 CELL, FITTED, TUBE, GAP = range(4)
 """What measured a row: a peak of the score map, a fit to the pixels, the lattice smoother along
@@ -99,10 +100,12 @@ def trimmed(rows: np.ndarray, least: float = 0.5) -> np.ndarray:
     return rows
 
 
+def tree(frames: np.ndarray, places: np.ndarray, reach: float) -> KDTree:
+    """A search tree in which frames lie ``2 × reach`` apart, along its first axis."""
+    apart = np.column_stack([2.0 * reach * frames, places])
+    return KDTree(apart, balanced_tree=False, compact_nodes=False)
+
+
 def neighbours(frames: np.ndarray, places: np.ndarray, reach: float) -> np.ndarray:
     """The (n, 2) pairs of places that lie in one frame and within `reach` pixels."""
-    from scipy.spatial import KDTree
-
-    apart = np.column_stack([2.0 * reach * frames, places])
-    tree = KDTree(apart, balanced_tree=False, compact_nodes=False)
-    return tree.query_pairs(reach, output_type="ndarray")
+    return tree(frames, places, reach).query_pairs(reach, output_type="ndarray")

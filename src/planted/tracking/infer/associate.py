@@ -30,7 +30,8 @@ def associate(
     graph.propagate(dynamics)
     for spell in [2, rounds - 2] if rounds > 3 else [rounds]:
         kept = (graph.chance > _NEGLIGIBLE) & (graph.spans == 1)
-        graph.relink(kept, _across_gaps(graph, places, dynamics, reach))
+        added = _across_gaps(graph, places, dynamics, reach)
+        graph.relink(kept, added, _hidden(graph, added))
         graph.propagate(dynamics)
         dynamics = graph.learn(dynamics, spell)
     graph.propagate(dynamics)
@@ -80,6 +81,28 @@ def _across_gaps(graph: Graph, places: np.ndarray, dynamics: Dynamics, reach: fl
     return np.hstack(pairs)
 
 
+def _hidden(graph: Graph, pairs: np.ndarray) -> np.ndarray:
+    """Which links across gaps pass behind another bright spot, which explains the gap."""
+    rows, near = graph.rows, 2 * graph.stage.width
+    hidden = (rows["source"][pairs] == records.FITTED).all(axis=0)
+    if not hidden.any():
+        return hidden
+    from_frame, to_frame = graph.frames[pairs[:, hidden]]
+    start, stop = rows["centre"][pairs[:, hidden]]
+    spans = to_frame - from_frame
+    frames = np.stack([from_frame + 1, from_frame + spans // 2, to_frame - 1])
+    places = start + (stop - start) * ((frames - from_frame) / spans)[..., None]
+    hosts = np.flatnonzero((rows["source"] == records.FITTED) & np.isin(graph.frames, frames))
+    if not len(hosts):
+        return np.zeros_like(hidden)
+    tree = records.tree(graph.frames[hosts], rows["centre"][hosts], 4 * near)
+    distance, host = tree.query(np.dstack([8 * near * frames, places]), distance_upper_bound=2 * near)
+    # Two spots that pass for one are brighter than either.
+    brighter = np.append(rows["light"][hosts], 0)[host] > 1.15 * rows["light"][pairs[:, hidden]].min(axis=0)
+    hidden[hidden] = ((distance < np.array([[1.3], [2], [1.3]]) * near) & brighter).all(axis=0)
+    return hidden
+
+
 def bridged(dynamics: Dynamics, gap: int | None) -> np.ndarray:
     """Which spans of a link keep a particle's identity.
 
@@ -107,7 +130,7 @@ def decode(graph: Graph, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     size = len(graph.rows)
     links = _assign(graph)
-    links = links[allowed[graph.spans[links]]]
+    links = links[allowed[graph.spans[links]] | graph.hidden[links]]
     linked = sparse.coo_array((np.ones(len(links)), tuple(graph.pairs[:, links])), (size, size))
     track = csgraph.connected_components(linked, directed=False)[1]
     sure = _presence(graph, np.bincount(track)[track] > 1)

@@ -12,11 +12,13 @@ import numpy as np
 from planted.tracking import rows as records
 from planted.tracking.filters import lower_spread
 from planted.tracking.infer.detect import detect
-from planted.tracking.infer.scores import Filter, Optics
+from planted.tracking.infer.scores import Filter, Optics, pixels_of
 from planted.tracking.model import defects
 from planted.tracking.model.camera import Camera
+from planted.tracking.model.spot import RADII
 
 _LAGS = np.array([1, 2, 4, 8, 16])
+_RUN = 8
 _TEXTURE = 0.2
 """A fixed image is subtracted if its scores have this sd, against the noise of one frame."""
 _SHORTEST = 8
@@ -58,19 +60,56 @@ def correlations(scores: np.ndarray, width: float) -> np.ndarray:
     return np.interp(np.arange(length), [0, *lags], [1, *np.maximum(found, 0)])
 
 
-def standing(tracks: np.ndarray, correlation: np.ndarray, width: float) -> np.ndarray:
-    """Each track's mean score, in sds of what noise and clutter give over as many frames."""
-    frames = np.maximum(records.per_track(tracks, tracks["presence"]), 1)
+def standing(
+    tracks: np.ndarray, scores: np.ndarray, correlation: np.ndarray, one: Filter
+) -> np.ndarray:
+    """Each track's mean score, in sds of what noise and clutter give over as many frames.
+
+    `scores` still hold every spot that is not fitted.
+    """
+    presence, width = tracks["presence"], one.spot.width
+    frames = np.maximum(records.per_track(tracks, presence), 1)
     lags = np.arange(len(correlation))
     total, moment = np.cumsum(correlation)[1:] - 1, np.cumsum(correlation * lags)[1:]
     total, moment = (np.interp(frames - 1, lags, np.append(0, sums)) for sums in (total, moment))
     excess = 2 * (total - moment / frames) / frames
     # Clutter has high peaks, but no long path through it stays as high.
     spread = sum(
-        records.track_mean(tracks, axis**2, tracks["presence"])
-        - records.track_mean(tracks, axis, tracks["presence"]) ** 2
+        records.track_mean(tracks, axis**2, presence) - records.track_mean(tracks, axis, presence) ** 2
         for axis in tracks["mean"].T
     )
     excess *= 0.3 + 0.7 / np.sqrt(np.maximum(1.3 * np.asarray(spread) / width**2, 1))
     variance = (1 / frames + excess) * (1 + correlation[1] * (frames > 1))
-    return records.track_mean(tracks, tracks["score"], tracks["presence"]) / np.sqrt(variance)
+    score = records.track_mean(tracks, tracks["score"], presence)
+    doubtful = records.track_mean(tracks, tracks["source"] != records.FITTED, presence) > 0.3
+    if doubtful.any():
+        around = _surroundings(records.keep_tracks(tracks, doubtful), scores, one)
+        variance[doubtful] = np.maximum(variance[doubtful], around)
+    return score / np.sqrt(variance)
+
+
+def _surroundings(tracks: np.ndarray, scores: np.ndarray, one: Filter) -> np.ndarray:
+    """The variance of the scores that travel with each track, on a ring around it.
+
+    A particle has nothing there, or a neighbour on one side. An edge, a blurred object or a badly
+    fitted spot has something on most sides.
+    """
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    radii = one.spot.width * np.where(np.arange(12) % 2, 2.4, 3.4)
+    ring = np.column_stack([np.sin(angles), np.cos(angles)]) * radii[:, None]
+    if scores.shape[1] == 1:
+        radii = one.spot.width * np.linspace(2.5, 8, 12)
+        ring = np.column_stack([0 * radii, radii * (-1) ** np.arange(12)])
+    _, response, reach = one.response
+    pixels = pixels_of((tracks["mean"][:, None] + ring).reshape(-1, 2), one.gain.shape)
+    values = scores[(np.repeat(tracks["frame"], len(ring)), *pixels)].reshape(len(tracks), -1)
+    own = (tracks["source"] != records.FITTED) * tracks["score"] * tracks["presence"]
+    values -= np.outer(own, np.interp(radii / reach, RADII, response, right=0))
+    edges = records.bounds(tracks)
+    starts = np.flatnonzero((np.arange(len(tracks)) - np.repeat(edges[:-1], np.diff(edges))) % _RUN == 0)
+    counts = np.diff(starts, append=len(tracks))
+    means = np.add.reduceat(values, starts) / counts[:, None]
+    excess = (np.median(np.abs(means), axis=1) / 0.6745) ** 2 - 1.4 / counts
+    runs = tracks.take(starts)
+    error = 1 / np.sqrt(records.per_track(runs, counts**2))
+    return records.track_mean(runs, excess, counts) - error

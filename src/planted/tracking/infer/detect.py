@@ -5,7 +5,6 @@ the misfit of bright neighbours; and whatever the model leaves unexplained nearb
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,13 @@ from planted.core.jit import bare_kernel
 from planted.core.threads import slices, thread_map
 from planted.tracking import rows as records
 from planted.tracking.infer import fitting
-from planted.tracking.infer.fitting import Work
 from planted.tracking.infer.scores import Optics, divide_by_root, find_peaks, local_excess
+from planted.tracking.infer.settling import settle, strength
 from planted.tracking.model import noise
 from planted.tracking.model import spot as kinds
 from planted.tracking.model.camera import Camera
-from planted.tracking.model.spot import Bank, Spot
+from planted.tracking.model.drawing import at, draw_all, stamp_round
+from planted.tracking.model.spot import RADII, Bank, Spot
 
 SURE = 5.0
 """The score from which a spot is fitted. Noise passes it once in some millions of pixels."""
@@ -26,7 +26,13 @@ _KEPT = 0.9
 """A spot is dropped if its fitted score falls below this share of that."""
 _HALO = Spot.bell(1, 1, 2)
 _HALO_PROFILE, _HALO_REACH = _HALO.profile, _HALO.reach
-_TURNS = 6
+_WINGS_REACH = 9.0
+_WINGS = ((1 + (_WINGS_REACH * RADII / 3.3) ** 2) ** -4.0).astype(np.float32)
+"""The misfit of real spots, which falls off more slowly than a Gaussian."""
+_LASTING = 9.0
+"""Misfit stays from frame to frame, so against faint tracks it counts as this many frames' noise."""
+_ROUGH = 0.012
+"""No fit is trusted to a smaller share of its spot."""
 
 
 class Detector:
@@ -43,20 +49,23 @@ class Detector:
         self.work = fitting.workspace(self.bank, shape)
         self.least = np.array([noise.tail(one.skew) * SURE / 5 for one in self.filters])
 
-    def pursue(self, frame: int, spots: np.ndarray, rounds: int, refit: bool = False) -> np.ndarray:
-        """Add to the spots that are already out of a frame, and leave its scores in `scores`."""
+    def pursue(
+        self, frame: int, spots: np.ndarray, rounds: int, refit: bool, rescore: bool
+    ) -> np.ndarray:
+        """Add to the spots that are already out of a frame; if asked, leave its `scores` fresh."""
         plane = self.camera.residual[frame]
         if refit:
-            spots = self._settle(plane, spots, 0)
-        for turn in range(rounds + 1):
+            spots = self._settle(frame, spots, 0)
+        for _ in range(rounds):
             self._score(plane)
-            if turn == rounds or not len(new := self._peaks(frame, spots)):
-                break
+            if not len(new := self._peaks(frame, spots)):
+                return spots
             known = len(spots)
-            spots = self._settle(plane, records.join([spots, new]), known)
+            spots = self._settle(frame, records.join([spots, new]), known)
             if len(spots) <= known:
-                self._score(plane)
                 break
+        if rescore:
+            self._score(plane)
         return spots
 
     def judged(self, frame: int, spots: np.ndarray) -> np.ndarray:
@@ -69,22 +78,22 @@ class Detector:
         if kept.all():
             return spots
         dropped = records.select(spots, ~kept)
-        fitting.draw_all(self.camera.residual, self.camera.width, dropped, self.bank, 1.0)
+        draw_all(self.camera.residual, self.camera.width, dropped, self.bank, 1.0)
         self.filters[0](self.camera.residual[frame], self.scores[0])
         return records.select(spots, kept)
 
     def mute(self, spots: np.ndarray, scores: np.ndarray) -> None:
         """Even out a frame's scores beside bright spots."""
-        if self._halos(spots, 1.0):
+        if self._halos(spots, _LASTING):
             divide_by_root(scores, self.excess)
 
     def _score(self, plane: np.ndarray) -> None:
         for one, out in zip(self.filters, self.scores, strict=True):
             one(plane, out)
 
-    def _halos(self, spots: np.ndarray, sign: float) -> int:
+    def _halos(self, spots: np.ndarray, lasting: float) -> int:
         camera = self.camera
-        return _cast_halos(self.excess, camera.noise, spots, self.optics.gains, self.bank, sign)
+        return _cast_halos(self.excess, camera.noise, spots, self.optics.gains, self.bank, lasting)
 
     def _peaks(self, frame: int, spots: np.ndarray) -> np.ndarray:
         count = 0
@@ -101,16 +110,10 @@ class Detector:
         self.excess[:] = 0
         return new[:count]
 
-    def _settle(self, plane: np.ndarray, spots: np.ndarray, known: int) -> np.ndarray:
-        """Fit the new spots, which follow the `known` ones, and all that they disturb."""
-        model = self.camera.noise, self.optics.gains, self.bank
-        state = np.where(np.arange(len(spots)) < known, 1, 0).astype(np.int32)
-        order = np.argsort(spots["centre"][:, 1], kind="stable")
-        _settle(plane, spots, order, state, *model, self.least, _FLAT, self.work)
-        return records.select(spots, state >= 0)
-
-
-_FLAT = np.zeros((2, 3))
+    def _settle(self, frame: int, spots: np.ndarray, known: int) -> np.ndarray:
+        """Fit the new spots, which follow the `known` ones."""
+        waiting = np.arange(len(spots)) >= known
+        return settle(self.camera, self.optics, frame, spots, waiting, _KEPT * self.least, self.work)
 
 
 def detect(
@@ -120,6 +123,7 @@ def detect(
     rounds: int,
     *,
     refit: bool = False,
+    judge: bool = True,
     scores: np.ndarray | None = None,
 ) -> np.ndarray:
     """Take the spots out of every frame, and return them with the `known` ones, sorted by frame.
@@ -132,7 +136,8 @@ def detect(
         detector, found = Detector(camera, optics), []
         for frame in range(part.start, part.stop):
             spots = records.join([known[edges[frame] : edges[frame + 1]]])
-            found.append(detector.judged(frame, detector.pursue(frame, spots, rounds, refit)))
+            spots = detector.pursue(frame, spots, rounds, refit, judge)
+            found.append(detector.judged(frame, spots) if judge else spots)
             if scores is not None:
                 scores[frame] = detector.scores[0]
                 detector.mute(found[-1], scores[frame])
@@ -160,43 +165,25 @@ def _parts(camera: Camera) -> list[slice]:
 
 
 @bare_kernel
-def at(image: np.ndarray, width: int, place: np.ndarray) -> float:
-    """The value of the pixel nearest to a place."""
-    y, x = int(place[0] + 0.5), int(place[1] + 0.5)
-    return image[min(max(y, 0), len(image) - 1), min(max(x, 0), width - 1)]
-
-
-@bare_kernel
-def _strength(spot: Any, gains: np.ndarray, width: int) -> float:
-    larger = math.exp(min(spot.shape[0], 0.3) * (1 if gains.shape[1] > 1 else 0.5))
-    return spot.amplitude * at(gains[spot.kind], width, spot.centre) * larger
-
-
-@bare_kernel
-def _halo(spot: Any, sd: np.ndarray, gains: np.ndarray, bank: Bank) -> float:
-    """The variance that a spot adds to the scores at its centre."""
-    misfit = bank.numbers[spot.kind, kinds.MISFIT] * _strength(spot, gains, sd.shape[1])
-    photons = bank.shot * spot.amplitude * max(bank.profiles[spot.kind, 0], 0)
-    return misfit**2 + 0.5 * photons / at(sd, sd.shape[1], spot.centre) ** 2
-
-
-@bare_kernel
 def _cast_halos(
-    excess: np.ndarray, sd: np.ndarray, spots: np.ndarray, gains: np.ndarray, bank: Bank, sign: float
+    excess: np.ndarray, sd: np.ndarray, spots: np.ndarray, gains: np.ndarray, bank: Bank, lasting: float
 ) -> int:
-    count = 0
+    """Add the variance that spots give the scores around them, and note in `presence` how much
+    that is at each one's own centre. Their misfit is counted `lasting` times."""
+    count, width = 0, sd.shape[1]
     for index in range(len(spots)):
         spot = spots[index]
-        spot.presence = _halo(spot, sd, gains, bank)
-        if spot.presence > 0.1:
-            kind = bank.numbers[spot.kind]
-            spread = (1.5 if kind[kinds.MISFIT] > 0 else 1.2) * kind[kinds.EXTENT]
-            reach = _HALO_REACH * spread * math.exp(spot.shape[0])
-            peak = sign * spot.presence
-            fitting.stamp_round(excess, sd.shape[1], spot.centre, reach, _HALO_PROFILE, peak)
-            count += 1
-        else:
-            spot.presence = 0
+        kind, score = bank.numbers[spot.kind], strength(spot, gains, width)
+        extent = kind[kinds.EXTENT] * math.exp(max(spot.shape[0], 0))
+        photons = bank.shot * spot.amplitude * max(bank.profiles[spot.kind, 0], 0)
+        near = 0.6 * photons / at(sd, width, spot.centre) ** 2 + lasting * (_ROUGH * score) ** 2
+        far = lasting * (kind[kinds.MISFIT] * score) ** 2
+        spot.presence = near * (near > 0.15) + far * (far > 0.15)
+        count += spot.presence > 0
+        if near > 0.15:
+            stamp_round(excess, width, spot.centre, 1.4 * _HALO_REACH * extent, _HALO_PROFILE, near)
+        if far > 0.15:
+            stamp_round(excess, width, spot.centre, _WINGS_REACH * extent, _WINGS, far)
     return count
 
 
@@ -221,61 +208,9 @@ def _choose(
         spot.amplitude = score / gains[kind, y, x]
         reach = _HALO_REACH * 1.4 * bank.numbers[kind, kinds.EXTENT]
         peak = (1.5 * score / least[kind]) ** 2
-        fitting.stamp_round(excess, excess.shape[1], spot.centre, reach, _HALO_PROFILE, peak)
+        stamp_round(excess, excess.shape[1], spot.centre, reach, _HALO_PROFILE, peak)
         count += 1
     return count
-
-
-@bare_kernel
-def _settle(
-    plane: np.ndarray,
-    spots: np.ndarray,
-    order: np.ndarray,
-    state: np.ndarray,
-    sd: np.ndarray,
-    gains: np.ndarray,
-    bank: Bank,
-    least: np.ndarray,
-    flat: np.ndarray,
-    work: Work,
-) -> None:
-    """Fit spots in turn until none disturbs another. `order` sorts them along x, and `state` is 0
-    for one that waits, 1 for one at rest, and −1 for one dropped."""
-    width, widest = sd.shape[1], 0.0
-    for index in range(len(spots)):
-        spot = spots[index]
-        widest = max(widest, bank.numbers[spot.kind, kinds.EXTENT] * math.exp(spot.shape[0]))
-        if spot.score == 0:
-            fitting.draw(plane, width, spot, bank, -1.0)
-    for _ in range(_TURNS):
-        for rank in range(len(order)):
-            index = order[rank]
-            if state[index]:
-                continue
-            spot, fresh = spots[index], spots[index].score == 0
-            fitting.draw(plane, width, spot, bank, 1.0)
-            moved = fitting.fit(plane, width, spot, bank, at(sd, width, spot.centre), flat, 4, work)
-            spot.score = _strength(spot, gains, width) + 1e-9
-            state[index] = 1 if spot.score > _KEPT * least[spot.kind] else -1
-            own = bank.numbers[spot.kind, kinds.EXTENT] * math.exp(spot.shape[0])
-            for way in -1, 1:
-                near = rank + way
-                while 0 <= near < len(order):
-                    other = spots[order[near]]
-                    if abs(other.centre[1] - spot.centre[1]) > 2.5 * (own + widest) + 2:
-                        break
-                    its = bank.numbers[other.kind, kinds.EXTENT] * math.exp(other.shape[0])
-                    apart = math.hypot(other.centre[0] - spot.centre[0], other.centre[1] - spot.centre[1])
-                    if state[order[near]] >= 0:
-                        if apart < max(own, its) and other.score > spot.score:
-                            state[index] = -1
-                        overlap = math.exp(-(apart**2) / (2 * (own**2 + its**2)))
-                        stir = spot.score if fresh or state[index] < 0 else moved
-                        if 2 * overlap * stir > 0.5 + 0.01 * other.score:
-                            state[order[near]] = 0
-                    near += way
-            if state[index] > 0:
-                fitting.draw(plane, width, spot, bank, -1.0)
 
 
 @bare_kernel
@@ -294,4 +229,4 @@ def _judge(
         width = bank.numbers[kind, kinds.EXTENT]
         others = at(excess, columns, spot.centre) - spot.presence
         variance = max(local_excess(scores[kind], scales[kind], y, x, width), 1 + others)
-        spot.score = _strength(spot, gains, columns) / math.sqrt(variance) + 1e-9
+        spot.score = strength(spot, gains, columns) / math.sqrt(variance) + 1e-9

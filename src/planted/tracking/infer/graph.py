@@ -10,8 +10,7 @@ from planted.tracking.model.dynamics import Counts, Dynamics
 
 _SUREST = 40.0
 """A log likelihood ratio beyond which nothing changes, except that weights would underflow."""
-_FORCED = 1e-7
-"""The weight of breaking a track that is held together."""
+_HIDDEN = 0.2
 
 
 class Stage(NamedTuple):
@@ -37,7 +36,7 @@ class Stage(NamedTuple):
 class Graph:
     """`rows` are the candidates and `pairs` the (2, n) links, each from an earlier row to a later.
 
-    A `held` graph is a set of finished tracks, whose rows are real and whose links are all used.
+    A `held` graph is a set of finished tracks, whose rows are all real.
     """
 
     def __init__(
@@ -49,8 +48,10 @@ class Graph:
         self._var = rows["seen_var"][:, -stage.axes :].mean(axis=1, dtype=float)
         self._noise = np.exp(-np.clip(rows["evidence"], -_SUREST, _SUREST), dtype=float)
         self._beliefs: Beliefs | None = None
+        self._model: tuple[Nodes, Modes]
         self._light: tuple[object, np.ndarray] = None, np.zeros(0)
         self.connect(pairs)
+        self.hidden = np.zeros(len(self.spans), bool)
 
     def connect(self, pairs: np.ndarray, free: np.ndarray | None = None) -> None:
         """Set the links."""
@@ -62,8 +63,12 @@ class Graph:
         self._edges = np.cumsum(counts, axis=1)
         self._time = np.diff(self.stage.clock[self.frames[self.pairs]], axis=0)[0]
 
-    def relink(self, kept: np.ndarray, added: np.ndarray) -> None:
-        """Drop some links and add others, without forgetting the messages."""
+    def relink(self, kept: np.ndarray, added: np.ndarray, hidden: np.ndarray) -> None:
+        """Drop some links and add others, without forgetting the messages.
+
+        A link that is `hidden` behind another spot needs no dark gap.
+        """
+        self.hidden = np.append(self.hidden[kept], hidden)
         free = np.hstack([self._free[:, kept], np.zeros(added.shape)])
         self.connect(np.hstack([self.pairs[:, kept], added]), free)
 
@@ -71,7 +76,7 @@ class Graph:
         """Sweep against time and then with it. This sets the posterior's attributes."""
         count, size = len(dynamics.square), len(self.rows)
         old = self._beliefs
-        if old is None or old.motion.shape[2] != count:
+        if old is None or not np.array_equal(self._model[1].speed > 0, dynamics.speed > 0):
             self._free[:] = 0
             messages = np.zeros((2, size, count, 4 + 2 * self.stage.axes)), np.ones((2, size, 2))
         else:
@@ -80,6 +85,7 @@ class Graph:
         posterior = np.empty((len(self.spans), count)), np.empty((size, 4))
         beliefs = self._beliefs = Beliefs(*messages, self._free, *posterior, *tallies)
         prior = dynamics.gaps[np.minimum(self.spans, len(dynamics.gaps) - 1)]
+        prior[self.hidden] = np.maximum(prior[self.hidden], _HIDDEN / self.spans[self.hidden])
         links = Links(self.pairs, self._order, self._edges, self._time, prior)
         self._model = nodes, modes = self._nodes(dynamics), self._modes(dynamics)
         for way in 1, 0:
@@ -91,12 +97,12 @@ class Graph:
         switches = beliefs.switches
         switches[-1] *= _share(self.starts, self.frames > 0)
         switches[:-1, -1] *= _share(self.ends, self.frames < len(self.stage.clock) - 1)
-        gaps = np.bincount(self.spans, self.chance, len(dynamics.gaps))[: len(dynamics.gaps)]
+        gaps = np.bincount(self.spans, self.chance * ~self.hidden, len(dynamics.gaps))[: len(dynamics.gaps)]
         return Counts(switches, gaps, beliefs.modes)
 
     def learn(self, dynamics: Dynamics, rounds: int) -> Dynamics:
         """Refit the dynamics this many times."""
-        volume = self.stage.area * max(np.ptp(self.frames), 1) if len(self.rows) else 1.0
+        volume = self.stage.area * max(self.frames.max(initial=1), 1)
         for _ in range(rounds):
             dynamics = dynamics.refitted(self.propagate(dynamics), volume)
         return dynamics
@@ -113,8 +119,6 @@ class Graph:
         dying = dynamics.share @ dynamics.switches[:-1, -1]
         opens = np.where(self.frames == 0, dynamics.lifetime, 1.0)
         closes = np.where(self.frames == len(self.stage.clock) - 1, 1 / dying, 1.0)
-        if self.held:
-            opens[self.pairs[1]] = closes[self.pairs[0]] = _FORCED
         law = dynamics.brightness
         if self._light[0] is not law:
             value, var = brightness(self.rows, law.knee)

@@ -19,7 +19,7 @@ import numpy as np
 from planted.core import progress
 from planted.tracking import rows as records
 from planted.tracking.drift import shared_moves
-from planted.tracking.infer import associate, clutter, faint, fitting, overlaps, paths, shapes, tubes
+from planted.tracking.infer import associate, clutter, faint, overlaps, paths, shapes, tubes
 from planted.tracking.infer.cells import find_cells
 from planted.tracking.infer.detect import SURE, detect, rescore
 from planted.tracking.infer.graph import Stage
@@ -28,12 +28,13 @@ from planted.tracking.infer.scores import Optics, pixels_of
 from planted.tracking.model import spot as kinds
 from planted.tracking.model.amplitude import FAINTEST, Amplitudes
 from planted.tracking.model.camera import Camera
+from planted.tracking.model.drawing import draw_all
 from planted.tracking.model.dynamics import LONGEST_GAP, Dynamics
 from planted.tracking.model.spot import Spot
 from planted.transfer import kalman
 
 _ROUNDS = 4
-_FAINT = 4.8
+_FAINT = 6.5
 """A track of less strength than this has frames whose likelihood is no Gaussian."""
 _STANDS, _CONVINCES = 4.0, 6.0
 """In sds of noise and clutter: the mean score that every track needs, and that one of them does."""
@@ -94,8 +95,8 @@ class Fit:
         """Go round the loop."""
         self._first_law()
         for turn in progress.steps(range(_ROUNDS), "Linking"):
-            self._associate(turn)
-            if turn and not (self._is_faint().any() and turn + 1 < _ROUNDS):
+            self._associate()
+            if turn + 1 == _ROUNDS or (turn and not self._is_faint().any()):
                 break
             self._condition(turn)
         with progress.stage("Smoothing"):
@@ -114,13 +115,13 @@ class Fit:
     def _learn_spots(self, hint: Model | None) -> None:
         camera = self.camera
         self.step, self.crowded = self.given.step, True
-        optics = Optics.of(hint.spots, camera, hint.shot) if hint else shapes.learn_spots(camera)
-        self.optics = optics or self._guessed()
-
-    def _guessed(self) -> Optics:
-        start = guess(self.camera)
-        self.step, self.crowded = start.step, start.sure
-        return self._against_noise([Spot.bell(start.psf, start.sign, self.camera.axes)], 0.0)
+        optics, sure = (Optics.of(hint.spots, camera, hint.shot), True) if hint else shapes.learn_spots(camera)
+        if optics is None or not sure:
+            start = guess(camera)
+            if optics is None or start.sure:
+                self.step, self.crowded = start.step, start.sure
+                optics = self._against_noise([Spot.bell(start.psf, start.sign, camera.axes)], 0.0)
+        self.optics = optics
 
     def _against_noise(self, spots: list[Spot], shot: float) -> Optics:
         sample = shapes.some_frames(self.camera, 1_000_000)
@@ -129,11 +130,19 @@ class Fit:
     def _find_spots(self) -> None:
         camera = self.camera
         self.scores = np.empty_like(camera.residual)
-        self.fitted = detect(camera, self.optics, records.blank(), 1)
+        self.fitted = detect(camera, self.optics, records.blank(), 1, judge=not self.optics.plain)
         camera.flatten()
         if clutter.remove_texture(camera, self.optics):
             self.optics = self._against_noise(self.optics.spots, self.optics.shot)
-        self.fitted = detect(camera, self.optics, self.fitted, 4, refit=True, scores=self.scores)
+        for turn in range(3):
+            before = len(self.fitted)
+            self.fitted = detect(camera, self.optics, self.fitted, 4, refit=True, scores=self.scores)
+            # The light of the spots that were missed had passed for background.
+            scores = self.fitted["score"]
+            missed = np.median(scores) * (len(scores) - before) if len(scores) else 0
+            if missed * (3.5 * self.width) ** camera.axes < 0.15 * camera.frames.size or turn == 2:
+                break
+            camera.flatten()
         self.correlation = clutter.correlations(self.scores, self.width)
 
     @property
@@ -146,7 +155,7 @@ class Fit:
     def _faintest(self) -> float:
         """The strength that is worth a search: enough to gather evidence, and above the clutter."""
         lasting = self.correlation[min(4, len(self.correlation) - 1)]
-        return max(FAINTEST, 3 * math.sqrt(lasting))
+        return max(FAINTEST, 6.5 * math.sqrt(lasting) - 0.5)
 
     def _first_law(self) -> None:
         """If the fitted spots pile up at the threshold, they are only the brightest."""
@@ -163,11 +172,11 @@ class Fit:
     def candidates(self) -> np.ndarray:
         """All that might be a sighting, sorted by frame."""
         self.fitted["origin"] = np.arange(len(self.fitted))
-        optics, spots = self.optics, overlaps.widened(self.fitted, self.optics)
-        gains = np.minimum(spots["score"] / spots["light"].clip(1e-9), 2 * optics.gain_at(spots))
+        optics, spots = self.optics, records.join([self.fitted])
+        gains = spots["score"] / spots["amplitude"]
         spread = np.log(2 * np.pi * spots["seen_var"][:, -self.camera.axes :]).sum(axis=1) / 2
         spots["evidence"] = self.law.evidence(spots["score"], gains.clip(1e-6), optics.main.skew) + spread
-        least = max(self.law.quantile(0.1) * self._gain - 2.2, 1.5 if len(self.tubes) < 1 else 2.0)
+        least = max(self.law.quantile(0.1) * self._gain - 2.2, 1.2)
         least = max(least, 2.5 * math.sqrt(self.correlation[1]))
         parts = [spots, self.tubes]
         if least < SURE and self.crowded:
@@ -175,7 +184,7 @@ class Fit:
             parts.append(records.select(cells, cells["evidence"] > 0))
         return records.by_frame(records.join(parts))
 
-    def _associate(self, turn: int) -> None:
+    def _associate(self) -> None:
         """Candidates become smoothed tracks, of which those that clutter could give are dropped."""
         candidates = self.candidates()
         if self.dynamics is None:
@@ -184,13 +193,18 @@ class Fit:
         if not len(candidates):
             self.tracks = candidates
             return
-        # The rows of tubes were smoothed with these steps, and cannot correct them.
-        frozen = self.given.step or (2 * len(self.tubes) > len(self.tracks) and turn > 0) or None
-        tracks, dynamics = self._linked(candidates, self.dynamics.knowing(frozen), 2)
-        self.dynamics = dynamics.knowing(self.given.step)
+        # The rows of tubes were smoothed with these dynamics, and cannot correct them.
+        frozen = 2 * len(self.tubes) > len(self.tracks)
+        tracks, self.dynamics = self._linked(candidates, self.dynamics, 0 if frozen else 2)
         self.tracks = self._real(tracks)
         if len(self.tracks):
             self._refit_motion()
+        if len(self.tracks) and self._mostly_faint():
+            graph = paths.chained(self.tracks, self.stage)[0]
+            self.dynamics = graph.learn(self.dynamics.knowing(0.0), 2).knowing(self.given.step)
+
+    def _mostly_faint(self) -> bool:
+        return bool(self._is_faint().mean() > 0.7)
 
     def _linked(
         self, candidates: np.ndarray, dynamics: Dynamics, rounds: int
@@ -207,7 +221,9 @@ class Fit:
     def _real(self, tracks: np.ndarray) -> np.ndarray:
         if not len(tracks):
             return tracks
-        standing = clutter.standing(tracks, self.correlation, self.width)
+        tubes.stamp_all(scene := self._scene(), self.tubes, 1.0)
+        standing = clutter.standing(tracks, self.scores, self.correlation, self.optics.main)
+        tubes.stamp_all(scene, self.tubes, -1.0)
         return records.keep_tracks(tracks, (standing > _STANDS) & (standing.max() > _CONVINCES))
 
     def _first_dynamics(self, candidates: np.ndarray) -> None:
@@ -244,11 +260,11 @@ class Fit:
         error = math.sqrt(float(np.quantile(self.tracks["var"][:, 1], 0.95)))
         self.reach = min(self.reach, float(4.5 * self.dynamics.spread(1.0)) + 3 * error + 2 * self.width)
 
-    def _levels(self, tracks: np.ndarray) -> np.ndarray:
+    def _levels(self, tracks: np.ndarray, trust: np.ndarray | float = 1.0) -> np.ndarray:
         """The (2, n) mean and variance of each row's amplitude, given its whole track."""
         assert self.dynamics is not None
         law, presence = self.dynamics.brightness, tracks["presence"].clip(1e-3)
-        weights = np.where(np.isfinite(tracks["light_var"]), presence, 0) / tracks["light_var"]
+        weights = np.where(np.isfinite(tracks["light_var"]), presence * trust, 0) / tracks["light_var"]
         mean = records.track_mean(tracks, tracks["light"], weights)
         # The luck of a faint track's path adds to the error of its light.
         level = self.law.posterior(mean, 2 / records.per_track(tracks, weights))
@@ -257,7 +273,7 @@ class Fit:
         level, scale = level[tracks["track"]], mean[tracks["track"]] ** 2 + law.knee**2
         moves = np.zeros((len(tracks), 4))
         moves[:, kalman.STEP] = -2 * math.log(law.memory) * law.spread * scale
-        noise = 1 / (weights + 1e-30) + law.flicker * scale
+        noise = np.minimum(1 / (weights + 1e-30) + law.flicker * scale / trust, 1e6 * scale)
         light = tracks["light"].astype(float)
         out = kalman.smooth_gaussian(light, noise, moves, records.bounds(tracks), moves[:, 1:] * 0)
         level = np.maximum(level + out[:, kalman.MEAN] - mean[tracks["track"]], 0.3 * level)
@@ -284,7 +300,7 @@ class Fit:
         self.fitted = records.select(self.fitted, ~gone)
 
     def _draw(self, rows: np.ndarray, sign: float) -> None:
-        fitting.draw_all(self.camera.residual, self.camera.width, rows, self.optics.bank, sign)
+        draw_all(self.camera.residual, self.camera.width, rows, self.optics.bank, sign)
 
     def _condition(self, turn: int) -> None:
         """Measure each frame again, refit what that changes, and search what is left."""
@@ -292,7 +308,7 @@ class Fit:
         tracks, weak = self.tracks, self._is_faint()
         strong = ~weak & (tracks["source"] == records.FITTED)
         if len(tracks):
-            strong |= ~weak & (self.levels[0] * self.optics.gain_at(tracks) > _FAINT)
+            strong |= ~weak & (self.levels[0] * self.optics.gain_at(tracks) > SURE)
             tracks["amplitude"][~strong] = self.levels[0, ~strong]
             self._refit_bright(strong)
             self._refit_law()
@@ -326,12 +342,15 @@ class Fit:
 
     def _refit_bright(self, strong: np.ndarray) -> None:
         rows = records.select(self.tracks, strong)
-        own = np.flatnonzero(rows["source"] == records.FITTED)
-        for name in "seen_var", "light_var":  # As they were before they were widened.
-            rows[name][own] = self.fitted[name][rows["origin"][own]]
         self._release(rows)
-        if len(own) < len(rows):
-            fitted = overlaps.shared(rows, self.levels[:, strong], self.camera, self.optics)
+        if not len(rows):
+            return
+        extent = self.optics.main.spot.extent
+        rows = overlaps.prolonged(records.by_track(rows), extent, len(self.scores))
+        doubtful = overlaps.in_doubt(rows, extent)
+        if doubtful.any():
+            levels = self._levels(rows, np.where(doubtful, 1e-3, 1))
+            fitted = overlaps.shared(rows, doubtful, levels, self.camera, self.optics)
             self.fitted = records.by_frame(fitted)
 
     def _refit_law(self) -> None:
@@ -355,7 +374,7 @@ class Fit:
             spots = [replace(spots[0], reach=spots[0].reach * width / self.width), *spots[1:]]
         if changed or textured or not turn:
             self.optics = self._against_noise(spots, old.shot)
-        fitting.draw_all(camera.residual, camera.width, images, old.bank, 1.0)
+        draw_all(camera.residual, camera.width, images, old.bank, 1.0)
         ratio = old.main.spot.norm / self.optics.main.spot.norm
         weaklings["amplitude"] *= ratio
         self.law = self.law._replace(values=self.law.values * ratio)
@@ -407,6 +426,10 @@ class Fit:
                     break
             self.tubes["track"] += tracks["track"][-1] + 1
             tracks = records.join([records.select(tracks, ~weak), self.tubes])
+        # A bright spot still shows when its centre has left the frame, but it is out of view.
+        size = np.array(self.camera.noise.shape)
+        beyond = np.abs(tracks["mean"] - (size - 1) / 2) - size / 2 - np.sqrt(tracks["var"])
+        tracks["presence"][beyond.max(axis=1) > 0] = 0
         self.tracks = self._real(records.trimmed(tracks))
 
 

@@ -1,119 +1,89 @@
-"""Bright spots that meet: share their light, widen their errors, and keep their identities."""
+"""Bright spots that meet: share their light, and keep their identities."""
 
 import numpy as np
 
-from planted.core.jit import bare_kernel
 from planted.core.threads import slices, thread_map
 from planted.tracking import rows as records
 from planted.tracking.infer import fitting
-from planted.tracking.infer.detect import at
 from planted.tracking.infer.graph import Stage
 from planted.tracking.infer.paths import chained
 from planted.tracking.infer.scores import Optics
-from planted.tracking.model import spot as kinds
+from planted.tracking.infer.settling import settle
 from planted.tracking.model.camera import Camera
+from planted.tracking.model.drawing import draw_all
 from planted.tracking.model.dynamics import Dynamics
-from planted.tracking.model.spot import Bank
 
-_TURNS = 6
-_FAINTEST = 3.5
+_FURTHEST = 12
+_FAINTEST = 3.0
 """The score that shows a particle in a frame where its track says where to look."""
 
 
-def widened(rows: np.ndarray, optics: Optics) -> np.ndarray:
-    """A copy of fitted spots, with the errors of a joint fit where they overlap.
-
-    Each was fitted with its neighbours held still, but two spots can trade light and position.
-    How freely follows from the overlaps of two Gaussians and their slopes.
-    """
-    rows = records.join([rows])
-    widths = optics.bank.numbers[rows["kind"], kinds.WIDTH] * np.exp(rows["shape"][:, 0])
-    if not len(rows):
-        return rows
-    pairs = records.neighbours(rows["frame"], rows["centre"], 4 * float(np.median(widths)))
-    one, other = np.concatenate([pairs, pairs[:, ::-1]]).T
-    offsets = (rows["centre"][one] - rows["centre"][other]) ** 2 + 1e-9
-    apart = offsets.sum(axis=1) / (widths[one] ** 2 + widths[other] ** 2)
-    light = np.exp(-apart / 2)
-    mixed, slopes, firm = light**2 * apart, light * (1 - apart), 1.1
-    along = sum(
-        0.5 / np.maximum(1 - sign * slopes - mixed / (firm + sign * light), 1e-3) for sign in (1, -1)
-    )
-    share = offsets / offsets.sum(axis=1, keepdims=True)
-    factor = share * np.reshape(along, (-1, 1)) + (1 - share) / (1.001 - light[:, None] ** 2)
-    before = rows["seen_var"].copy()
-    np.add.at(rows["seen_var"], one, before[one] * (factor - 1))
-    rows["seen_var"] = np.minimum(rows["seen_var"], before + 0.4 * widths[:, None] ** 2)
-    np.add.at(rows["light_var"], one, (rows["light_var"][one] / (1.02 - light**2)) * light**2)
-    return rows
+def prolonged(tracks: np.ndarray, extent: float, length: int) -> np.ndarray:
+    """With rows added past each end that lies beside another track, behind which it may go on."""
+    tips = [np.flatnonzero(records.is_first(tracks)), np.flatnonzero(records.is_last(tracks))]
+    edges, parts = records.bounds(tracks), [tracks]
+    for way, chosen in zip((-1, 1), tips, strict=True):
+        chosen = chosen[(tracks["frame"][chosen] != (length - 1) * (way > 0)) & (np.diff(edges) > 2)]
+        others = np.flatnonzero(np.isin(tracks["frame"], tracks["frame"][chosen] + way))
+        if not len(others):
+            continue
+        tree = records.tree(tracks["frame"][others], tracks["mean"][others], 3 * extent)
+        places = np.column_stack([6 * extent * (tracks["frame"][chosen] + way), tracks["mean"][chosen]])
+        chosen = chosen[tree.query(places)[0] < 2.5 * extent]
+        # No further than the particle is likely to stay behind its neighbour.
+        counts = np.clip(4 * extent**2 / tracks["assumed"][chosen], 1, _FURTHEST).astype(int)
+        rows = tracks.take(np.repeat(chosen, counts))
+        later = 1 + np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
+        rows["frame"] += (way * later).astype(np.int32)
+        rows["prior"] = rows["mean"] = rows["mean"] + way * later[:, None] * rows["velocity"]
+        rows["prior_var"] = rows["var"] + (later * rows["assumed"])[:, None]
+        rows["source"], rows["light_var"] = records.GAP, np.inf
+        parts.append(records.select(rows, (rows["frame"] >= 0) & (rows["frame"] < length)))
+    return records.by_track(records.join(parts))
 
 
-def shared(tracks: np.ndarray, levels: np.ndarray, camera: Camera, optics: Optics) -> np.ndarray:
+def in_doubt(tracks: np.ndarray, extent: float) -> np.ndarray:
+    """The rows that have no fitted spot, or overlap another."""
+    doubtful = tracks["source"] != records.FITTED
+    pairs = records.neighbours(tracks["frame"], tracks["mean"], 4 * extent)
+    close = np.linalg.norm(np.subtract(*tracks["mean"][pairs.T]), axis=1) < 2.6 * extent
+    doubtful[pairs[close | doubtful[pairs].any(axis=1)]] = True
+    return doubtful
+
+
+def shared(
+    tracks: np.ndarray, doubtful: np.ndarray, levels: np.ndarray, camera: Camera, optics: Optics
+) -> np.ndarray:
     """Refit the rows of bright tracks that are in doubt, and return all that are then fitted.
 
-    A row is in doubt if it has no fitted spot, or is close to one that has none. Each is held to
+    Each is held to
     what the rest of its track predicts: the `levels` (2, n) give the mean and variance of its
     amplitude. So a spot that two particles had made together is given back to both.
     """
-    missing, reach = tracks["source"] != records.FITTED, 4 * optics.main.spot.extent
-    doubtful = missing.copy()
-    pairs = records.neighbours(tracks["frame"], tracks["mean"], reach)
-    doubtful[pairs[missing[pairs].any(axis=1)]] = True
     chosen = np.flatnonzero(doubtful)
-    chosen = chosen[np.lexsort([~missing[chosen], tracks["frame"][chosen]])]
+    chosen = chosen[np.argsort(tracks["frame"][chosen], kind="stable")]
     rows = tracks.take(chosen)
     priors = np.empty((len(rows), 2, 3))
     priors[:, 0, 0], priors[:, 1, 0] = levels[0, chosen], 1 / levels[1, chosen]
     priors[:, 0, 1:], priors[:, 1, 1:] = rows["prior"], 1 / (rows["prior_var"] + 0.01)
-    edges = np.searchsorted(rows["frame"], np.arange(len(camera.residual) + 1))
-    kept = np.ones(len(rows), bool)
+    fitted = rows["source"] == records.FITTED
+    draw_all(camera.residual, camera.width, records.select(rows, fitted), optics.bank, 1.0)
+    # Every particle starts where, and as bright as, its track says.
+    rows["centre"], rows["amplitude"], rows["score"] = rows["mean"], levels[0, chosen], 0
+    frames, starts = np.unique(rows["frame"], return_index=True)
+    edges, least = np.append(starts, len(rows)), np.full(len(optics.filters), _FAINTEST)
 
-    def some_frames(part: slice) -> None:
-        work = fitting.workspace(optics.bank, camera.noise.shape)
-        model = camera.noise, optics.gains, optics.bank
-        _share(camera.residual, rows, priors, edges[part.start : part.stop + 1], *model, work, kept)
+    def some_frames(part: slice) -> np.ndarray:
+        work, found = fitting.workspace(optics.bank, camera.noise.shape), [records.blank()]
+        for k in range(part.start, part.stop):
+            some = slice(edges[k], edges[k + 1])
+            waiting = np.ones(some.stop - some.start, bool)
+            found.append(settle(camera, optics, frames[k], rows[some], waiting, least, work, priors[some]))
+        return records.join(found)
 
-    thread_map(some_frames, slices(len(camera.residual)))
+    rows = records.join(thread_map(some_frames, slices(len(frames))))
     rows["source"] = records.FITTED
-    return records.join([records.select(tracks, ~doubtful), records.select(rows, kept)])
-
-
-@bare_kernel
-def _share(
-    planes: np.ndarray,
-    rows: np.ndarray,
-    priors: np.ndarray,
-    edges: np.ndarray,
-    sd: np.ndarray,
-    gains: np.ndarray,
-    bank: Bank,
-    work: fitting.Work,
-    kept: np.ndarray,
-) -> None:
-    width = sd.shape[1]
-    for frame in range(len(edges) - 1):
-        # Every particle starts where, and as bright as, its track says.
-        for index in range(edges[frame], edges[frame + 1]):
-            row = rows[index]
-            if row.source == records.FITTED:
-                fitting.draw(planes[row.frame], width, row, bank, 1.0)
-            else:
-                row.centre[0], row.centre[1] = row.mean[0], row.mean[1]
-            row.amplitude = priors[index, 0, 0]
-            fitting.draw(planes[row.frame], width, row, bank, -1.0)
-        for turn in range(_TURNS + 2):
-            for index in range(edges[frame], edges[frame + 1]):
-                row = rows[index]
-                if not kept[index]:
-                    continue
-                fitting.draw(planes[row.frame], width, row, bank, 1.0)
-                noise = at(sd, width, row.centre)
-                fitting.fit(planes[row.frame], width, row, bank, noise, priors[index], 1, work)
-                row.score = row.light * at(gains[row.kind], width, row.centre)
-                if row.source != records.FITTED and turn in (2, _TURNS - 1):
-                    kept[index] = row.score > _FAINTEST and row.light > 0.4 * priors[index, 0, 0]
-                if kept[index]:
-                    fitting.draw(planes[row.frame], width, row, bank, -1.0)
+    return records.join([records.select(tracks, ~doubtful), rows])
 
 
 def unswapped(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> np.ndarray:

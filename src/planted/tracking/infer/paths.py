@@ -12,9 +12,9 @@ from planted.transfer import kalman
 
 _ROWS = 3000
 """Enough sightings to choose the modes from."""
-_MODE_COST, _ROW_COST = 6.0, 0.02
-"""A further mode must gain this much log evidence, and this much for each link. Motion blur and
-wrong links give any mode a little."""
+_MODE_COST, _ROW_COSTS = 6.0, (0.02, 0.1)
+"""A further mode must gain this much log evidence, and this much for each fitted spot and each
+faint one. Motion blur, and noise that was linked for being close, give any mode a little."""
 
 
 def chained(tracks: np.ndarray, stage: Stage) -> tuple[Graph, np.ndarray]:
@@ -36,17 +36,18 @@ def simplest(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> Dynamics:
     order = np.argsort(full.speed > 0, kind="stable").tolist()
     diffusive = [mode for mode in order if not full.speed[mode]]
     directed = [mode for mode in order if full.speed[mode]]
-    families = [full, _diffusing(full)]
+    families = [full, _diffusing(full), full.merged([[int(np.argmax(full.share))]])]
     families += [full.merged([[mode] for mode in diffusive])] * (len(diffusive) > 1 and bool(directed))
     if directed and len(order) > 1:
         leader = max(directed, key=full.share.__getitem__)
         families.append(full.merged([[leader, *(mode for mode in order if mode != leader)]]))
+    misleading = np.sum(np.where((graph.rows["source"] == records.FITTED) & (graph.rows["score"] > 7), *_ROW_COSTS))
     fitted, merits = [], []
     for family in families:
         fitted.append(graph.learn(family, 5))
         graph.propagate(fitted[-1])
         size = len(family.share) + np.count_nonzero(family.speed) / 2
-        cost = _MODE_COST * size + _ROW_COST * min(size, 2) * len(graph.spans)
+        cost = _MODE_COST * size + min(size, 2) * misleading
         merits.append(graph.normaliser.sum() - cost)
     best = fitted[int(np.argmax(merits))].pruned()
     # Births and gaps are those of the whole movie, and not of these few tracks.
@@ -65,20 +66,22 @@ def learn_brightness(tracks: np.ndarray, noise: float) -> Brightness:
     seen = tracks["presence"] > 0.5
     knee = 3 * noise
     value, var = brightness(tracks, knee)
+    if seen.any():
+        seen &= var < 2 * np.median(var[seen])
     covariances, mean = [], float(np.mean(value[seen])) if seen.any() else 0.0
     for lag in 1, 5:
         both = seen[lag:] & seen[:-lag] & (tracks["track"][lag:] == tracks["track"][:-lag])
         changes = (value[lag:] - value[:-lag])[both] ** 2 / 2
-        covariances.append(np.mean(np.minimum(changes, 9 * np.median(changes) / 0.455)) if len(changes) > 30 else np.nan)
+        covariances.append(np.mean(np.minimum(changes, 7 * np.median(changes) / 0.455)) if len(changes) > 30 else np.nan)
     if np.isnan(covariances[0]):
         return Brightness()
     soon, late = covariances[0], np.fmax(covariances[1], covariances[0])
     spread = float(np.var(value[seen]) - soon)
     if spread < 0.05 * soon:
         return Brightness()
-    wander = max((late - soon) / 4 - 0.005 * soon, 0) if np.isfinite(covariances[1]) else 0.1 * spread
+    wander = max((late - soon) / 4 - 0.02 * soon, 0) if np.isfinite(covariances[1]) else 0.1 * spread
     flicker = max(soon - wander - float(np.median(var[seen])), 0)
-    return Brightness(knee, mean, spread, flicker, math.exp(-wander / spread - 3e-4))
+    return Brightness(knee, mean, spread, flicker, math.exp(-wander / spread - 1e-4))
 
 
 def smooth(
@@ -92,7 +95,7 @@ def smooth(
     graph.propagate(dynamics)
     odds = records.per_track(graph.rows, graph.normaliser + graph.rows["evidence"])
     chances = np.tile(dynamics.share, (len(seen), 1))
-    chances[graph.pairs[0]] = graph.modes + 1e-12 * dynamics.share
+    chances[graph.pairs[0]] = graph.modes + 1e-100 * dynamics.share
     chances = chances[np.searchsorted(seen, np.arange(len(tracks)), "right") - 1]
     last = np.flatnonzero(records.is_last(tracks) & ~records.is_first(tracks))
     chances[last] = chances[last - 1]

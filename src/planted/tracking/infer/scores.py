@@ -120,6 +120,11 @@ class Optics:
         """The kind that is also sought where no single frame shows it."""
         return self.filters[0]
 
+    @property
+    def plain(self) -> bool:
+        """Whether the frames hold only spots and white noise, so that every peak is a spot."""
+        return all(spot.noise < 1.15 and not spot.haze for spot in self.spots)
+
     @functools.cached_property
     def bank(self) -> Bank:
         return Bank.of(self.spots, self.shot)

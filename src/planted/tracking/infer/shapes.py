@@ -11,20 +11,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from planted.core.jit import bare_kernel, kernel
+from planted.core.jit import bare_kernel
 from planted.tracking import rows as records
 from planted.tracking.filters import lower_spread
 from planted.tracking.infer import fitting
 from planted.tracking.infer.blobs import find_blobs
-from planted.tracking.infer.detect import at, detect
+from planted.tracking.infer.detect import detect
 from planted.tracking.infer.scores import Filter, Optics, pixels_of
+from planted.tracking.model import noise
 from planted.tracking.model.camera import Camera
+from planted.tracking.model.drawing import draw_all, metric_of
 from planted.tracking.model.spot import RADII, Bank, Spot
 
 _PIXELS, _ENOUGH = 260_000, 60
 """The first sample, and the number of blobs short of which a larger one is taken."""
 _MOST_KINDS, _MOST_EXAMPLES = 5, 240
 _SAME_SIZE = math.log(1.55)
+_SHARP = 0.62
 _LOOSE = {"size_sd": 0.3, "ellipticity_sd": 0.5}
 _RINGS, _RING = 24, 0.3
 """A profile is measured in this many rings, each this share of the core's sd wide."""
@@ -46,8 +49,8 @@ def widest_spot(camera: Camera) -> float:
     return float(np.quantile(blobs["width"], 0.8)) if len(blobs) > 1 else 0.0
 
 
-def learn_spots(camera: Camera) -> Optics | None:
-    """The kinds of spot that single frames show, if there are any."""
+def learn_spots(camera: Camera) -> tuple[Optics | None, bool]:
+    """The kinds of spot that single frames show, if there are any; and whether those are sure."""
     for pixels in _PIXELS, 5 * _PIXELS:
         sample = some_frames(camera, pixels)
         blobs = find_blobs(sample.frames, camera.noise)
@@ -56,31 +59,82 @@ def learn_spots(camera: Camera) -> Optics | None:
             break
     spots, rows = _first_kinds(sample, blobs)
     if not spots:
-        return None
-    planes = sample.residual.copy()
-    rows = _fit_alone(sample, rows, spots)
-    fitting.draw_all(sample.residual, sample.width, rows, Bank.of(spots), -1.0)
+        return None, False
+    rows = _freed(sample, _freed(sample, rows, spots, None), spots, None)
+    draw_all(sample.residual, sample.width, rows, drawn := Bank.of(spots), -1.0)
     optics = _refitted(sample, rows, spots)
-    for _ in range(2):
-        sample = sample.holding(planes.copy())
-        rows = detect(sample, optics, records.blank(), 2)
+    optics = _through_the_crowd(sample, optics, rows, drawn)
+    for turn in range(5):
+        before = optics
+        draw_all(sample.residual, sample.width, rows, drawn, 1.0)
+        rows = detect(sample, optics, records.blank(), 2, judge=not optics.plain)
         sample.flatten()
         rows = detect(sample, optics, rows, 2, refit=True)
         counts = np.bincount(rows["kind"], minlength=len(optics.filters))
         worth = np.bincount(rows["kind"], np.minimum(rows["score"], 15) ** 2 - 30, len(counts))
         kept = [kind for kind in np.argsort(-counts) if counts[kind] > 1 and worth[kind] > 30]
-        kept = _distinct(kept, optics.spots)
+        kept = [kind for kind in _distinct(kept, optics.spots) if _recurs(camera, optics, kind)]
         if not kept:
-            return None
+            return None, False
         if kept != list(range(len(counts))):
-            fitting.draw_all(sample.residual, sample.width, rows, optics.bank, 1.0)
+            draw_all(sample.residual, sample.width, rows, optics.bank, 1.0)
             optics = Optics([optics.filters[kind] for kind in kept], optics.shot)
             rows = detect(sample, optics, records.blank(), 3)
         if not (present := np.unique(rows["kind"])).size:
-            return None
+            return None, False
         rows["kind"] = np.searchsorted(present, rows["kind"])
-        optics = _refitted(sample, rows, [optics.spots[kind] for kind in present])
-    return optics
+        drawn = Bank.of(spots := [optics.spots[kind] for kind in present])
+        optics = _refitted(sample, rows, spots)
+        if _alike(before.spots, optics.spots, 0.05 if turn else 0.03):
+            break
+    # A few spots that barely pass are the luck of fainter ones, and say little of their shape.
+    few = len(rows) < 25 and np.median(rows["score"]) < 1.3 * noise.tail(optics.main.skew)
+    return optics, not few
+
+
+def _through_the_crowd(sample: Camera, optics: Optics, rows: np.ndarray, drawn: Bank) -> Optics:
+    """A crowd of spots that are not yet fitted looks like strong, smooth noise. So try the noise of
+    single pixels, and keep that if fitting the crowd then leaves no more."""
+    spot = optics.main.spot
+    if not 1.1 < spot.noise < 12 or spot.width < 0.8 * spot.extent:
+        return optics
+    trial = sample.holding(sample.residual[: 1 + _PIXELS // 3 // sample.frames[0].size].copy())
+    draw_all(trial.residual, trial.width, rows[rows["frame"] < len(trial.frames)], drawn, 1.0)
+    plain = replace(spot, noise=1.0, jitter=1.0, haze=0.0, misfit=0.0, size_sd=0.0)
+    white, found = Optics.of([plain], trial, optics.shot), records.blank()
+    for turn in range(4):
+        found = detect(trial, white, found, 2, refit=turn > 0, judge=False)
+        trial.flatten()
+    if not len(found) or against_noise(plain, trial).noise > 1.1 or np.median(found["score"]) < 7:
+        return optics
+    sample.frames -= trial.static - sample.static
+    return Optics.of([plain], sample, optics.shot)
+
+
+def _recurs(camera: Camera, optics: Optics, kind: int) -> bool:
+    """Single electrons and cosmic rays are as sharp as the narrowest particles, but have no
+    successor: the nearest in the next frames is no nearer than the nearest in their own."""
+    from scipy.spatial import KDTree
+
+    if optics.spots[kind].width > _SHARP:
+        return True
+    few = camera.holding(camera.residual[: max(_PIXELS // camera.frames[0].size, 4)].copy())
+    rows = detect(few, Optics([optics.filters[kind]], optics.shot), records.blank(), 1)
+    places = np.column_stack([1e4 * rows["frame"], rows["centre"]])
+    tree, early = KDTree(places), places[rows["frame"] < len(few.frames) - 2]
+    own = np.minimum(tree.query(early, k=2)[0][:, 1], camera.width / 4)
+    shares = [np.mean(tree.query(early + np.array([1e4 * lag, 0, 0]))[0] < 0.5 * own) for lag in (1, 2) if len(early)]
+    return len(early) > 1 and max(shares) > 0.3 + 0.5 / math.sqrt(len(early))
+
+
+def _alike(before: list[Spot], after: list[Spot], tolerance: float) -> bool:
+    """Whether learning has settled."""
+    return len(before) == len(after) and all(
+        abs(math.log(old.width / new.width)) < tolerance
+        and abs(math.log(old.noise / new.noise)) < 2 * tolerance
+        and abs(old.ellipticity_sd - new.ellipticity_sd) < 3 * tolerance
+        for old, new in zip(before, after, strict=True)
+    )
 
 
 def _distinct(kinds: list[int], spots: list[Spot]) -> list[int]:
@@ -126,46 +180,30 @@ def _loose(spot: Spot) -> Spot:
     return spot if spot.axes > 1 else replace(spot, ellipticity_sd=0.0)
 
 
-def _fit_alone(sample: Camera, rows: np.ndarray, spots: list[Spot]) -> np.ndarray:
-    """Fit each row by itself, with its shape left free. None is drawn."""
-    bank, rows = Bank.of([_loose(spot) for spot in spots]), records.join([rows])
-    for _ in range(2):
-        refit(sample.residual, sample.noise, rows, None, bank, bank, fitting.workspace(bank, sample.noise.shape))
-    return rows
-
-
-@kernel
-def refit(
-    planes: np.ndarray,
-    noise: np.ndarray,
-    rows: np.ndarray,
-    drawn: np.ndarray | None,
-    before: Bank,
-    bank: Bank,
-    work: fitting.Work,
-) -> None:
-    """Fit each row again, with its spot as `drawn` put back meanwhile. The planes end unchanged."""
-    width, flat = noise.shape[1], np.zeros((2, 3))
-    for index in range(len(rows)):
-        row = rows[index]
-        plane = planes[row.frame]
-        if drawn is not None:
-            fitting.draw(plane, width, drawn[index], before, 1.0)
-        fitting.fit(plane, width, row, bank, at(noise, width, row.centre), flat, 5, work)
-        if drawn is not None:
-            fitting.draw(plane, width, drawn[index], before, -1.0)
+def _freed(sample: Camera, rows: np.ndarray, spots: list[Spot], drawn: Bank | None) -> np.ndarray:
+    """Each row fitted by itself, with its shape left free. The frames end unchanged."""
+    bank, free = Bank.of([_loose(spot) for spot in spots]), records.join([rows])
+    work, flat = fitting.workspace(bank, sample.noise.shape), np.zeros((len(rows), 2, 3))
+    planes, width = sample.residual, sample.width
+    for index, sd in enumerate(sample.noise[pixels_of(rows["centre"], sample.noise.shape)]):
+        row, group = rows[index : index + 1], np.array([index])
+        if drawn:
+            draw_all(planes, width, row, drawn, 1.0)
+        fitting.fit(planes[row["frame"][0]], width, free, group, flat, bank, float(sd), work)
+        if drawn:
+            draw_all(planes, width, row, drawn, -1.0)
+    return free
 
 
 def _refitted(sample: Camera, rows: np.ndarray, spots: list[Spot]) -> Optics:
     """Better kinds, given rows that have been taken out of the sample as these kinds."""
-    before, bank = Bank.of(spots), Bank.of([_loose(spot) for spot in spots])
-    work, learned = fitting.workspace(bank, sample.noise.shape), []
+    before, learned = Bank.of(spots), []
     for kind, spot in enumerate(spots):
         drawn = _examples(sample, rows, kind, spot)
-        free = records.join([drawn])
-        refit(sample.residual, sample.noise, free, drawn, before, bank, work)
+        free = _freed(sample, drawn, spots, before)
         sd = sample.noise[pixels_of(free["centre"], sample.noise.shape)]
-        clarity = free["amplitude"] * spot.norm / (sd * spot.jitter)
+        clarity = drawn["amplitude"] * spot.norm / (sd * spot.jitter)
+        clarity *= np.exp(drawn["shape"][:, 0] * spot.axes / 2)
         new = _shaped(_profiled(sample, spot, drawn, free, clarity), free, clarity)
         if sample.given.psf and new.gaussian:
             new = replace(new, reach=Spot.bell(sample.given.psf, 1, 1).reach)
@@ -274,8 +312,8 @@ def _add_rings(
     _, height, width = planes.shape
     for index in range(len(rows)):
         row, old = rows[index], drawn[index]
-        a, b, c = fitting.metric_of(row.shape[0], row.shape[1], row.shape[2], reach)
-        d, e, f = fitting.metric_of(old.shape[0], old.shape[1], old.shape[2], reach)
+        a, b, c = metric_of(row.shape, reach)
+        d, e, f = metric_of(old.shape, reach)
         last, (y, x) = len(profile) - 2, (row.centre[0], row.centre[1])
         half = 1.2 * _RINGS * ring * math.exp(row.shape[0])
         for line in range(max(int(y - half), 0), min(int(y + half) + 1, height)):
@@ -342,7 +380,7 @@ def _with_misfit(spot: Spot, sample: Camera, rows: np.ndarray) -> Spot:
 def _shot_noise(sample: Camera, rows: np.ndarray, bank: Bank) -> float:
     """How the variance of single pixels rises with the light of the spots on them."""
     light = np.zeros_like(sample.residual)
-    fitting.draw_all(light, sample.width, rows, bank, 1.0)
+    draw_all(light, sample.width, rows, bank, 1.0)
     lit = np.nonzero(light[..., 2 : sample.width - 2] > 0.5 * sample.noise[:, 2:-2])
     t, y, x = lit[0], lit[1], lit[2] + 2
     # Fourth differences are blind to what a fit leaves of a spot.

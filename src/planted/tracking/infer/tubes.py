@@ -13,8 +13,7 @@ import numpy as np
 from planted.core.jit import bare_kernel, kernel
 from planted.core.lanes import load, store
 from planted.tracking import rows as records
-from planted.tracking.infer import fitting
-from planted.tracking.infer.detect import at
+from planted.tracking.model.drawing import at, stamp_round
 from planted.transfer import window
 from planted.transfer.window import SIDE
 
@@ -52,7 +51,7 @@ def _stamp(scene: Scene, row: Any, sign: float) -> None:
         width = scene.gain.shape[1]
         peak = sign * row.presence * row.amplitude * at(scene.gain, width, row.mean) / thinner
         reach = scene.reach * math.sqrt(wider)
-        fitting.stamp_round(scene.scores[row.frame], width, row.mean, reach, scene.response, peak)
+        stamp_round(scene.scores[row.frame], width, row.mean, reach, scene.response, peak)
 
 
 @bare_kernel

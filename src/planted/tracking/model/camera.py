@@ -87,8 +87,6 @@ class Camera:
         )
         self.hide(hot := defects.hot(flat, grain))
         flashes = defects.remove_flashes(self.residual, self.noise, noise.tail(self.skew))
-        if flashes is None:  # What passed for the noise's tail is narrow particles.
-            flashes, self.skew = 0, noise.skewness(pairs / grain, 3.0)
         # Stripes are judged only now, since a hot pixel would pass for one.
         if hot.any() or flashes > 20 or any(self.stripes):
             self.stripes = [False, False]

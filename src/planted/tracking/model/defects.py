@@ -151,12 +151,12 @@ def remove_glare(residual: np.ndarray, width: int, level: float, psf: float) -> 
     thread_map(blank_out, slices(len(residual)))
 
 
-def remove_flashes(residual: np.ndarray, noise: np.ndarray, tail: float) -> int | None:
+def remove_flashes(residual: np.ndarray, noise: np.ndarray, tail: float) -> int:
     """Blank sharp, bright marks that last for one frame only. Return how many pixels that was.
 
     `noise` is each pixel's sd, and `tail` the height in sds that noise itself seldom passes.
     Narrow particles that move fast look the same, but most of them show again close by; then
-    nothing is blanked, and the result is None.
+    nothing is blanked.
     """
     width = noise.shape[1]
     lowest = tail * noise.min(axis=1)
@@ -169,7 +169,7 @@ def remove_flashes(residual: np.ndarray, noise: np.ndarray, tail: float) -> int 
     sites = np.concatenate(thread_map(find, slices(len(residual), 1 + residual.size // 2**22)))
     t, y, x, again = sites.T
     if 3 * again.sum() > len(sites) + 10:
-        return None
+        return 0
     for dy, dx in itertools.product((-1, 0, 1), repeat=2):
         residual[t, np.clip(y + dy, 0, residual.shape[1] - 1), np.clip(x + dx, 0, width - 1)] = (
             np.nan

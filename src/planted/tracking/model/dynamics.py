@@ -113,7 +113,9 @@ class Dynamics:
         births = counts.switches[-1].sum() + 1
         square = self.square + score / (information + 2 / (self.square + 1e-4) ** 2)
         square = np.clip(square, np.maximum(self.square / 3, 1e-6), self.square * 2)
-        gaps = counts.gaps + 0.01 + np.eye(len(counts.gaps))[1]
+        gaps = counts.gaps + np.append(0, 2 / np.arange(1, len(counts.gaps)) ** 1.2)
+        if len(gaps) > 5:  # Long gaps are too few to count one by one.
+            gaps[3:] = np.convolve(np.pad(gaps[3:], 1, "edge"), [0.2, 0.6, 0.2], "valid")
         return replace(
             self,
             square=self.square if self.known_step else square,

@@ -41,11 +41,18 @@ def gains(
     return np.exp(-in_time / 2), np.exp(np.clip(logs, -4, 4) / -2, dtype="f4") / math.sqrt(level)
 
 
-def skewness(runs: np.ndarray, limit: float = 12.0) -> float:
-    """Of noise of sd one, from second differences in time, which lasting things leave out."""
+def skewness(runs: np.ndarray) -> float:
+    """Of noise of sd one, from second differences in time, which lasting things leave out.
+
+    Narrow particles that move fast make a tail too, but leave the bulk of the pixels symmetric.
+    """
     bends = runs[:, 1:-1] - (runs[:, :-2] + runs[:, 2:]) / 2
-    bends = bends[np.abs(bends) < limit]
-    skew = float(np.mean(bends * bends * bends) / 0.75) if bends.size else 0.0
+    bends = bends[np.abs(bends) < 12]
+    if bends.size < 100:
+        return 0.0
+    skew = float(np.mean(bends * bends * bends) / 0.75)
+    bulk = -20 * float(np.mean(np.tanh(2 * (bends - bends.mean()))))
+    skew = min(skew, 1.3 * bulk + 0.05)
     return skew if skew * math.sqrt(bends.size) > 20 else 0.0
 
 
