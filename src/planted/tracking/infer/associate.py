@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
+from planted.core.jit import kernel
 from planted.tracking import rows as records
 from planted.tracking.infer.graph import Graph, Stage
 from planted.tracking.model.dynamics import LONGEST_GAP, Dynamics
@@ -23,14 +24,24 @@ def associate(
 ) -> tuple[Graph, Dynamics]:
     """Weigh the links between candidates sorted by frame, refitting the dynamics `rounds` times."""
     places, frames = stage.places(candidates, "centre"), candidates["frame"]
+    reach *= math.sqrt(max(np.diff(stage.clock).max(), 1))
+    # Among faint candidates, a link that passes many others could never be believed.
+    crowd = len(candidates) / (stage.area * (np.ptp(frames) + 1))
+    short = min(reach, max(1.3 * crowd ** (-1 / stage.axes), 6 * stage.width))
     everyone = np.arange(len(candidates))
-    slowest = math.sqrt(max(np.diff(stage.clock).max(), 1))
-    graph = Graph(candidates, _near(frames, places, everyone, everyone, reach * slowest), stage)
+    pairs = _near(frames, places, everyone, everyone, short)
+    if short < reach:
+        sure = np.flatnonzero(candidates["evidence"] > 8)
+        far = _near(frames, places, sure, sure, reach)
+        pairs = np.hstack([pairs, far[:, np.linalg.norm(np.subtract(*places[far]), axis=1) > short]])
+    graph = Graph(candidates, pairs, stage)
     graph.propagate(dynamics)
     graph.propagate(dynamics)
     for spell in [2, rounds - 2] if rounds > 3 else [rounds]:
         kept = (graph.chance > _NEGLIGIBLE) & (graph.spans == 1)
-        added = _across_gaps(graph, places, dynamics, reach)
+        if rounds:
+            graph.locate_births()
+        added = _across_gaps(graph, places, dynamics, short)
         graph.relink(kept, added, _hidden(graph, added))
         graph.propagate(dynamics)
         dynamics = graph.learn(dynamics, spell)
@@ -69,7 +80,7 @@ def _across_gaps(graph: Graph, places: np.ndarray, dynamics: Dynamics, reach: fl
         for tips, side in zip((graph.ends, graph.starts), graph.pairs, strict=True)
     ]
     pairs = [np.zeros((2, 0), int)]
-    for spans, least in ((2, min(3, longest)), 0.02), ((4, longest), 0.2):
+    for spans, least in ((2, min(3, longest)), 0.03), ((4, longest), 0.3):
         if spans[0] > spans[1]:
             continue
         ends, starts = (np.flatnonzero(tips > least) for tips in loose)
@@ -146,30 +157,20 @@ def decode(graph: Graph, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _assign(graph: Graph) -> np.ndarray:
-    """The links of the most probable matching, were the posterior a Markov chain."""
+    """The most probable links that do not conflict, each likelier than a break in its place."""
     before, after = graph.pairs
-    certain = graph.chance > 0.8
-    taken = np.zeros((2, len(graph.rows)), bool)
-    taken[0, before[certain]] = taken[1, after[certain]] = True
-    open_links = np.flatnonzero((graph.chance > 0.003) & ~taken[0, before] & ~taken[1, after])
-    if not len(open_links):
-        return np.flatnonzero(certain)
-    nodes, ends = np.unique(graph.pairs[:, open_links], return_inverse=True)
-    (one, other), size = ends.reshape(2, -1), len(nodes)
+    worthy = np.flatnonzero(graph.chance > np.maximum(graph.ends[before] * graph.starts[after], 0.003))
+    worthy = worthy[np.argsort(-graph.chance[worthy], kind="stable")]
+    return worthy[_first_come(before[worthy], after[worthy], len(graph.rows))]
 
-    def cost(chance: np.ndarray) -> np.ndarray:
-        return -np.log(np.clip(chance, 1e-9, None))
 
-    # A row is a way out, and a column a way in; each node has a spare column for ending a track.
-    exists, start = graph.exists[nodes] + 1e-12, cost(graph.starts[nodes])
-    end = cost(graph.ends[nodes] / exists)
-    unused = np.where(taken[:, nodes].any(axis=0), 40, cost(1 - exists) - start)
-    costs = np.concatenate([cost(graph.chance[open_links] / exists[one]) - start[other], unused, end])
-    own = np.arange(size)
-    places = np.concatenate([one, own, own]), np.concatenate([other, own, size + own])
-    table = sparse.csr_array((np.rint(100 * (costs + 50)), places), (size, 2 * size))
-    partner = csgraph.min_weight_full_bipartite_matching(table)[1]
-    return np.concatenate([np.flatnonzero(certain), open_links[partner[one] == other]])
+@kernel
+def _first_come(before: np.ndarray, after: np.ndarray, size: int) -> np.ndarray:
+    taken, chosen = np.zeros((2, size), np.bool_), np.zeros(len(before), np.bool_)
+    for link in range(len(before)):
+        if not (taken[0, before[link]] or taken[1, after[link]]):
+            taken[0, before[link]] = taken[1, after[link]] = chosen[link] = True
+    return chosen
 
 
 def _presence(graph: Graph, linked: np.ndarray) -> np.ndarray:

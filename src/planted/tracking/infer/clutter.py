@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from planted.tracking import rows as records
-from planted.tracking.filters import lower_spread
+from planted.tracking.filters import LocalMean, lower_spread
 from planted.tracking.infer.detect import detect
 from planted.tracking.infer.scores import Filter, Optics, pixels_of
 from planted.tracking.model import defects
@@ -19,8 +19,8 @@ from planted.tracking.model.spot import RADII
 
 _LAGS = np.array([1, 2, 4, 8, 16])
 _RUN = 8
-_TEXTURE = 0.2
-"""A fixed image is subtracted if its scores have this sd, against the noise of one frame."""
+_TEXTURE = 0.22
+"""A fixed image is subtracted where its scores have this sd, against the noise of one frame."""
 _SHORTEST = 8
 """In fewer frames, a mean holds too much of what moves."""
 
@@ -30,22 +30,20 @@ def remove_texture(camera: Camera, optics: Optics) -> bool:
     length = len(camera.residual)
     if length < _SHORTEST:
         return False
-    every = np.ascontiguousarray(camera.residual[:: 1 + length // 20])
-    mean = np.zeros_like(camera.residual[:1])
+    mean, one = np.zeros_like(camera.residual[:1]), optics.main
     still = camera.holding(mean)
-
-    def spread(frames: np.ndarray) -> float:
-        still.frames[0] = defects.history(frames, camera.width).mean
-        return lower_spread(optics.main.each(mean)[0][optics.main.scale > 0])
-
-    if spread(every) ** 2 < _TEXTURE**2 + 1.3 / len(every):
+    still.frames[0] = defects.history(camera.residual, camera.width).mean
+    scores = one.each(mean)[0]
+    # Particles push one way and clutter both, so the negative scores show where there is any.
+    local = np.empty_like(scores)
+    LocalMean(camera.present, 5 * one.spot.extent)(2 * np.minimum(scores, 0) ** 2, local)
+    share = np.clip((local - 3 / length) / _TEXTURE**2 - 1, 0, 1)
+    if share.mean() < 0.01:
         return False
-    if (sd := spread(camera.residual)) ** 2 < _TEXTURE**2 + 1.3 / length:
-        return False
-    spot = optics.main.spot
-    fine = Filter(replace(spot, noise=spot.noise * sd, jitter=spot.jitter * sd), camera)
-    detect(still, Optics([fine]), records.blank(), 3)
-    camera.remove_texture(still.frames[0])
+    sd = max(lower_spread(scores[one.scale > 0]), length**-0.5)
+    spot = replace(one.spot, noise=one.spot.noise * sd, jitter=one.spot.jitter * sd)
+    detect(still, Optics.of([spot], camera), records.blank(), 3)
+    camera.remove_texture((mean[0] * share)[:, : camera.width])
     return True
 
 
@@ -109,6 +107,8 @@ def _surroundings(tracks: np.ndarray, scores: np.ndarray, one: Filter) -> np.nda
     starts = np.flatnonzero((np.arange(len(tracks)) - np.repeat(edges[:-1], np.diff(edges))) % _RUN == 0)
     counts = np.diff(starts, append=len(tracks))
     means = np.add.reduceat(values, starts) / counts[:, None]
+    # Until a track is known, the background takes some of its light, and leaves a trough.
+    means -= np.minimum(np.median(means, axis=1, keepdims=True), 0)
     excess = (np.median(np.abs(means), axis=1) / 0.6745) ** 2 - 1.4 / counts
     runs = tracks.take(starts)
     error = 1 / np.sqrt(records.per_track(runs, counts**2))

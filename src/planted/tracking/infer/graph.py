@@ -47,6 +47,7 @@ class Graph:
         self._place = np.ascontiguousarray(stage.places(rows, "seen"))
         self._var = rows["seen_var"][:, -stage.axes :].mean(axis=1, dtype=float)
         self._noise = np.exp(-np.clip(rows["evidence"], -_SUREST, _SUREST), dtype=float)
+        self._fertile = np.ones(len(rows))
         self._beliefs: Beliefs | None = None
         self._model: tuple[Nodes, Modes]
         self._light: tuple[object, np.ndarray] = None, np.zeros(0)
@@ -100,6 +101,23 @@ class Graph:
         gaps = np.bincount(self.spans, self.chance * ~self.hidden, len(dynamics.gaps))[: len(dynamics.gaps)]
         return Counts(switches, gaps, beliefs.modes)
 
+    def locate_births(self) -> None:
+        """Let births be more frequent where the posterior has many, as inside a cell.
+
+        Otherwise neighbours that are merely close would pass for one fast particle.
+        """
+        from scipy import ndimage
+
+        side, axes = 4 * self.stage.width, self.stage.axes
+        cells = np.maximum(self.rows["centre"][:, -axes:] / side, 0).astype(int)
+        births = np.zeros(cells.max(axis=0) + 1)
+        np.add.at(births, tuple(cells.T), own := self.starts * (self.frames > 0))
+        expected = births.sum() * side**axes / self.stage.area
+        sd = min(max((30 / (expected + 1e-9)) ** (1 / axes) / 3.5, 0.8), 20)
+        centre = (2 * np.pi * sd**2) ** (-axes / 2)
+        around = ndimage.gaussian_filter(births, sd, mode="reflect")[tuple(cells.T)] - centre * own
+        self._fertile = (np.maximum(around, 0) + 3 * centre) / (expected + 3 * centre)
+
     def learn(self, dynamics: Dynamics, rounds: int) -> Dynamics:
         """Refit the dynamics this many times."""
         volume = self.stage.area * max(self.frames.max(initial=1), 1)
@@ -117,14 +135,17 @@ class Graph:
 
     def _nodes(self, dynamics: Dynamics) -> Nodes:
         dying = dynamics.share @ dynamics.switches[:-1, -1]
-        opens = np.where(self.frames == 0, dynamics.lifetime, 1.0)
+        opens = np.where(self.frames == 0, dynamics.lifetime, self._fertile)
         closes = np.where(self.frames == len(self.stage.clock) - 1, 1 / dying, 1.0)
         law = dynamics.brightness
         if self._light[0] is not law:
             value, var = brightness(self.rows, law.knee)
             sd = np.sqrt(law.spread) + 1e-9
             precision = sd**2 / (var + law.flicker + 1e-6)
-            self._light = law, np.column_stack([precision, precision * (value - law.mean) / sd])
+            # Two odd readings agree with each other, but that must not make them a particle.
+            limit = 2.5 * np.sqrt(1 + 1 / precision)
+            reading = np.clip((value - law.mean) / sd, -limit, limit)
+            self._light = law, np.column_stack([precision, precision * reading])
         noise = self._noise * (not self.held)
         return Nodes(self._place, self._var, noise, opens, closes, self._light[1])
 

@@ -25,11 +25,11 @@ from planted.tracking.infer.detect import SURE, detect, rescore
 from planted.tracking.infer.graph import Stage
 from planted.tracking.infer.guess import guess
 from planted.tracking.infer.scores import Optics, pixels_of
-from planted.tracking.model import spot as kinds
-from planted.tracking.model.amplitude import FAINTEST, Amplitudes
+from planted.tracking.model import noise
+from planted.tracking.model.amplitude import FAINTEST, Amplitudes, trackable
 from planted.tracking.model.camera import Camera
 from planted.tracking.model.drawing import draw_all
-from planted.tracking.model.dynamics import LONGEST_GAP, Dynamics
+from planted.tracking.model.dynamics import LONGEST_GAP, Brightness, Dynamics
 from planted.tracking.model.spot import Spot
 from planted.transfer import kalman
 
@@ -96,6 +96,8 @@ class Fit:
         self._first_law()
         for turn in progress.steps(range(_ROUNDS), "Linking"):
             self._associate()
+            if turn:
+                self._untangle(relearn=turn == 1 or not self._mostly_faint())
             if turn + 1 == _ROUNDS or (turn and not self._is_faint().any()):
                 break
             self._condition(turn)
@@ -163,7 +165,7 @@ class Fit:
         scores = self.fitted["score"][self.fitted["kind"] == 0]
         if self.given.amplitude:
             self.law = Amplitudes.like(np.array([self.given.amplitude / self.camera.unit]), least)
-        elif len(scores) > 3 and np.quantile(scores, 0.3) > SURE + 0.6:
+        elif len(scores) > 3 and np.quantile(scores, 0.3) > noise.tail(self.optics.main.skew) + 0.6:
             self.law = Amplitudes.like(scores / self._gain, least)
         else:
             fainter = np.geomspace(2.0, 4.5, 10 + 3 * len(scores))
@@ -177,7 +179,7 @@ class Fit:
         spread = np.log(2 * np.pi * spots["seen_var"][:, -self.camera.axes :]).sum(axis=1) / 2
         spots["evidence"] = self.law.evidence(spots["score"], gains.clip(1e-6), optics.main.skew) + spread
         least = max(self.law.quantile(0.1) * self._gain - 2.2, 1.2)
-        least = max(least, 2.5 * math.sqrt(self.correlation[1]))
+        least = max(least, self.law.quantile(0.5) * self._gain / 2.5, 2.5 * math.sqrt(self.correlation[1]))
         parts = [spots, self.tubes]
         if least < SURE and self.crowded:
             cells = find_cells(self.scores, optics, self.law, least)
@@ -204,7 +206,21 @@ class Fit:
             self.dynamics = graph.learn(self.dynamics.knowing(0.0), 2).knowing(self.given.step)
 
     def _mostly_faint(self) -> bool:
-        return bool(self._is_faint().mean() > 0.7)
+        return len(self.tracks) > 0 and bool(self._is_faint().mean() > 0.7)
+
+    def _untangle(self, *, relearn: bool) -> None:
+        """Choose the modes that the tracks need, and settle identities where tracks met."""
+        assert self.dynamics is not None
+        if not len(self.tracks):
+            return
+        if relearn:
+            self.dynamics = paths.simplest(self.tracks, self.dynamics, self.stage)
+        for _ in range(4):
+            before, self.tracks = self.tracks, overlaps.unswapped(self.tracks, self.dynamics, self.stage)
+            if self.tracks is before:
+                break
+        drift = shared_moves(self.tracks, self.stage.clock, self.stage.drift)
+        self._redrift(drift)
 
     def _linked(
         self, candidates: np.ndarray, dynamics: Dynamics, rounds: int
@@ -224,7 +240,12 @@ class Fit:
         tubes.stamp_all(scene := self._scene(), self.tubes, 1.0)
         standing = clutter.standing(tracks, self.scores, self.correlation, self.optics.main)
         tubes.stamp_all(scene, self.tubes, -1.0)
-        return records.keep_tracks(tracks, (standing > _STANDS) & (standing.max() > _CONVINCES))
+        # A few marks that never show twice in a row are as likely to be cosmic rays.
+        twice = (tracks["presence"][1:] * tracks["presence"][:-1] > 0.25) & ~records.is_last(tracks)[:-1]
+        twice &= np.linalg.norm(np.diff(tracks["mean"], axis=0), axis=1) < 5 * self.width
+        convincing = standing > _CONVINCES
+        found = convincing[tracks["track"][:-1][twice]].any() or np.sum(tracks["score"][convincing[tracks["track"]]] > SURE) > 7
+        return records.keep_tracks(tracks, (standing > _STANDS) & found)
 
     def _first_dynamics(self, candidates: np.ndarray) -> None:
         """Learn from a part of the movie, with every kind of move allowed."""
@@ -273,10 +294,11 @@ class Fit:
         level, scale = level[tracks["track"]], mean[tracks["track"]] ** 2 + law.knee**2
         moves = np.zeros((len(tracks), 4))
         moves[:, kalman.STEP] = -2 * math.log(law.memory) * law.spread * scale
-        noise = np.minimum(1 / (weights + 1e-30) + law.flicker * scale / trust, 1e6 * scale)
-        light = tracks["light"].astype(float)
-        out = kalman.smooth_gaussian(light, noise, moves, records.bounds(tracks), moves[:, 1:] * 0)
-        level = np.maximum(level + out[:, kalman.MEAN] - mean[tracks["track"]], 0.3 * level)
+        errors = np.minimum(1 / (weights + 1e-30) + law.flicker * scale / trust, 1e6 * scale)
+        light = np.where(weights * scale > 1e-4, tracks["light"], mean[tracks["track"]])
+        out = kalman.smooth_gaussian(light, errors, moves, records.bounds(tracks), moves[:, 1:] * 0)
+        level = np.maximum(level + out[:, kalman.MEAN] - mean[tracks["track"]], 0.35 * level)
+        level = np.maximum(level, 0.85 * np.minimum(self._trackable(tracks), 3)[tracks["track"]] / self._gain)
         return np.stack([level, out[:, kalman.VAR] + (law.flicker + 1e-3) * scale])
 
     def _is_faint(self) -> np.ndarray:
@@ -286,11 +308,16 @@ class Fit:
             return np.zeros(0, bool)
         self.levels = self._levels(tracks)
         weak = self.levels[0] * self.optics.gain_at(tracks) < _FAINT
-        move = tracks["assumed"] + 0.3 * np.sum(tracks["velocity"] ** 2, axis=1)
-        wanted = records.track_mean(tracks, weak, ones) > 0.15
-        wanted &= records.track_mean(tracks, move, ones) < self.width**2
+        wanted = (records.track_mean(tracks, weak, ones) > 0.25) & (self._trackable(tracks) < 3)
         wanted &= records.track_mean(tracks, tracks["kind"] > 0, ones) < 0.5
         return (wanted & (records.per_track(tracks, ones) > 3))[tracks["track"]]
+
+    def _trackable(self, tracks: np.ndarray) -> np.ndarray:
+        assert self.dynamics is not None
+        ones, turning = np.ones(len(tracks)), 0.2 * np.sum(tracks["velocity"] ** 2, axis=1)
+        step = np.sqrt(records.track_mean(tracks, tracks["assumed"] + turning, ones)) / self.width
+        frames = records.per_track(tracks, ones) + min(self.dynamics.lifetime, 100)
+        return trackable(step, frames, self.camera.axes)
 
     def _release(self, kept: np.ndarray) -> None:
         """Put back every fitted spot but those among these rows."""
@@ -312,14 +339,14 @@ class Fit:
             tracks["amplitude"][~strong] = self.levels[0, ~strong]
             self._refit_bright(strong)
             self._refit_law()
-            drift = shared_moves(tracks, self.stage.clock, self.stage.drift)
-            self._redrift(drift)
+            if not turn and (drift := shared_moves(tracks, self.stage.clock, self.stage.drift)).any():
+                self._redrift(drift)
         weaklings = records.by_track(records.select(tracks, weak))
         others = records.select(tracks, ~weak & ~strong)
         if turn < 2 and (len(weaklings) or len(others) > len(self.fitted)):
             self._refit_faint(weaklings, others, turn)
         self._smooth_faint(weaklings)
-        if turn < 2:
+        if not turn or len(weaklings):
             scene = self._scene()
             tubes.stamp_all(scene, others, -1.0)
             self.correlation = clutter.correlations(self.scores, self.width)
@@ -337,8 +364,7 @@ class Fit:
         self.stage = self.stage._replace(drift=drift)
         if change > 0.02 * (self.dynamics.share @ self.dynamics.square):
             self.dynamics = paths.simplest(self.tracks, self.dynamics, self.stage)
-        if change:
-            paths.smooth(self.tracks, self.dynamics, self.stage, self.rng)
+        paths.smooth(self.tracks, self.dynamics, self.stage, self.rng)
 
     def _refit_bright(self, strong: np.ndarray) -> None:
         rows = records.select(self.tracks, strong)
@@ -377,6 +403,8 @@ class Fit:
         draw_all(camera.residual, camera.width, images, old.bank, 1.0)
         ratio = old.main.spot.norm / self.optics.main.spot.norm
         weaklings["amplitude"] *= ratio
+        if changed and self.dynamics:
+            self.dynamics = replace(self.dynamics, brightness=Brightness())
         self.law = self.law._replace(values=self.law.values * ratio)
         self.stage = self.stage._replace(width=self.width)
 
@@ -401,20 +429,10 @@ class Fit:
         return factor
 
     def _finish(self) -> None:
-        """Settle identities where tracks met, and smooth them with the modes that they need."""
+        """Smooth the faint tracks until their step has settled, and cut all to their sightings."""
         assert self.dynamics is not None
         if not len(self.tracks):
             return
-        for _ in range(3):
-            before, self.tracks = self.tracks, overlaps.unswapped(self.tracks, self.dynamics, self.stage)
-            if self.tracks is before:
-                break
-            paths.smooth(self.tracks, self.dynamics, self.stage, self.rng)
-        drift = shared_moves(self.tracks, self.stage.clock, self.stage.drift)
-        self.stage = self.stage._replace(drift=drift)
-        if len(self.tubes) <= len(self.fitted):
-            self.dynamics = paths.simplest(self.tracks, self.dynamics, self.stage)
-        paths.smooth(self.tracks, self.dynamics, self.stage, self.rng)
         tracks, weak = self.tracks, self._is_faint()
         self._release(records.select(tracks, ~weak))
         if weak.any():

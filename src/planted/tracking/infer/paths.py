@@ -36,18 +36,20 @@ def simplest(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> Dynamics:
     order = np.argsort(full.speed > 0, kind="stable").tolist()
     diffusive = [mode for mode in order if not full.speed[mode]]
     directed = [mode for mode in order if full.speed[mode]]
-    families = [full, _diffusing(full), full.merged([[int(np.argmax(full.share))]])]
+    families = [full] + [_diffusing(full)] * (len(order) > 1 or bool(directed))
+    families += [full.merged([[int(np.argmax(full.share))]])] * (len(order) > 1)
     families += [full.merged([[mode] for mode in diffusive])] * (len(diffusive) > 1 and bool(directed))
-    if directed and len(order) > 1:
+    if len(order) > 1 and directed:
         leader = max(directed, key=full.share.__getitem__)
         families.append(full.merged([[leader, *(mode for mode in order if mode != leader)]]))
+    families.append(full.running())
     misleading = np.sum(np.where((graph.rows["source"] == records.FITTED) & (graph.rows["score"] > 7), *_ROW_COSTS))
     fitted, merits = [], []
     for family in families:
         fitted.append(graph.learn(family, 5))
         graph.propagate(fitted[-1])
         size = len(family.share) + np.count_nonzero(family.speed) / 2
-        cost = _MODE_COST * size + min(size, 2) * misleading
+        cost = _MODE_COST * size + (misleading if len(family.share) > 1 else _ROW_COSTS[0] * (size - 1) * len(graph.spans))
         merits.append(graph.normaliser.sum() - cost)
     best = fitted[int(np.argmax(merits))].pruned()
     # Births and gaps are those of the whole movie, and not of these few tracks.

@@ -13,6 +13,15 @@ _ODD = 0.06
 """The share of particles whose amplitude is anywhere between the faintest and the brightest."""
 
 
+def trackable(step: np.ndarray, frames: np.ndarray, axes: int) -> np.ndarray:
+    """The least strength that gathers a track's worth of evidence, at this step in spot widths.
+
+    A frame gives half the squared strength, less the cost of not knowing where the particle went.
+    """
+    cost = 0.6 * axes * step
+    return cost + np.sqrt(cost**2 + 50 / frames)
+
+
 class Amplitudes(NamedTuple):
     """A few amplitudes with their probabilities, the quantiles of those seen coming first."""
 

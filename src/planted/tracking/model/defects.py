@@ -84,7 +84,8 @@ def hot(pixels: PixelHistory, grain: float) -> np.ndarray:
     mean = pixels.mean
     error = max(grain / math.sqrt(pixels.frames), roughness(mean))
     # A narrow particle that passes by raises the mean too, but not steadily.
-    offset = (np.abs(mean) > 5 * error) & (pixels.variance < 5 * grain**2 + 0.1 * mean**2)
+    usual = max(float(np.median(np.nan_to_num(pixels.variance[::3, ::3]))), grain**2)
+    offset = (np.abs(mean) > 5 * error) & (pixels.variance < 5 * usual + 0.1 * mean**2)
     places = np.nonzero(offset)
     centre, near, far = mean[places], _sides(mean, places), _sides(mean, places, 2)
     # Beside a bright spot the background's fit is off, so ask against the surroundings too.

@@ -15,7 +15,7 @@ import numpy as np
 LONGEST_GAP = 12
 """Dark frames bridged by default. Returns after up to twice as many show how often a new particle
 lands where an old one vanished."""
-_STEADY, _TURNING = 0.9995, 0.96
+_STEADY, _TURNING = 0.9997, 0.96
 """The correlation of successive velocities in the two directed modes."""
 _STAY = 2.0
 """Prior counts of a link keeping its mode, against one in all for the other outcomes."""
@@ -97,6 +97,13 @@ class Dynamics:
         switches = np.array([[0.99, 0.01], one.switches[-1]])
         gaps = np.where(np.arange(len(self.gaps)) == 1, 1, 1e-4)
         return replace(one, switches=switches, gaps=gaps, lifetime=100.0)
+
+    def running(self) -> "Dynamics":
+        """One directed mode, in which most of the present motion is a steady velocity."""
+        square = self.share @ (self.square + self.speed)
+        one = self.merged([list(range(len(self.share)))])
+        kept = one.square if self.known_step else np.array([square / 3])
+        return replace(one, square=kept, speed=np.array([square / 2]), persistence=np.array([_STEADY]))
 
     def knowing(self, step: float | None) -> "Dynamics":
         """With the step held fixed, if one is given."""
