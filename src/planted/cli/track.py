@@ -30,7 +30,9 @@ def track(
     plane: int | None = None,
     channel: int | None = None,
     position: int | None = None,
+    dataset: str | None = None,
     time_axis: int | None = None,
+    times: Path | None = None,
     mask: Path | None = None,
     background: str | None = None,
     overwrite: Overwrite = False,
@@ -41,14 +43,19 @@ def track(
     Parameters
     ----------
     movie
-        TIFF, ND2, FITS, .npy, a video, a kymograph picture, or a folder of images. Several single
-        pictures are the frames of one movie or, with --time-axis, a kymograph each.
+        TIFF, ND2, CZI, LIF, OME-Zarr, HDF5, FITS, .npy, a video, a kymograph picture, or a folder
+        of images. Several single pictures are the frames of one movie or, with --time-axis, a
+        kymograph each.
     plane
         The Z plane, from 0, of a file that has both Z and time.
     channel
         The channel, from 0, of a file that has several.
     position
-        The stage position, from 0, of a file that has several.
+        The stage position or series, from 0, of a file or folder that has several.
+    dataset
+        The data set of an HDF5 or Zarr file, or the extension of a FITS file.
+    times
+        A table of one column: each frame's time, in seconds.
     time_axis
         The axis along which time runs: 0 is down a picture and 1 is across it.
     mask
@@ -61,7 +68,12 @@ def track(
 
     def work() -> tracking.Tracks:
         frames = read_movie(
-            movie, plane=plane, channel=channel, position=position, time_axis=time_axis
+            movie,
+            plane=plane,
+            channel=channel,
+            position=position,
+            dataset=dataset,
+            time_axis=time_axis,
         )
         if len(files) > 1:
             note = "The pictures were read as one movie. If they are kymographs, pass --time-axis."
@@ -70,17 +82,30 @@ def track(
         given: dict[str, Any] = {name: _image(path) for name, path in images.items() if path}
         if background and not background_file:
             given["background"] = _number(background)
+        if times:
+            given["times"] = _times(times)
         with naming(files[0]):
             # The reader has put time first.
             return tracking.track(frames, time_axis=time_axis and 0, **given, **options)
 
-    run(work, output, overwrite, *files, mask, background_file)
+    run(work, output, overwrite, *files, mask, background_file, times)
 
 
 def _image(path: Path) -> np.ndarray:
     from planted.files.image import read_image
 
     return np.asarray(read_image(path))
+
+
+def _times(path: Path) -> np.ndarray:
+    from planted.files.table import read_table
+
+    numbers = read_table(path).select_dtypes("number")
+    if numbers.shape[1] != 1:
+        raise PlantedError(
+            f"{path}: has {numbers.shape[1]} columns of numbers. Keep the times alone."
+        )
+    return numbers.to_numpy(float)[:, 0]
 
 
 def _number(text: str) -> float:

@@ -4,18 +4,21 @@ Numba's automatic vectoriser pays off on long loops. On rows of sixteen its set-
 the work, so these name the vector outright. LLVM lowers it to whatever the processor has.
 ``+``, ``-`` and ``*`` work between lanes and with numbers. Lanes take the precision of the array
 they were loaded from, and are otherwise float32. Call all of this from kernels only.
+With ``NUMBA_DISABLE_JIT=1`` it is replaced by NumPy, so that kernels can be stepped through.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import register_jitable
 
+from planted.core import plain_lanes
 from planted.core.jit import bare_kernel
 from planted.core.vector import emit_exp, emit_maximum, intrinsic
 
@@ -222,6 +225,10 @@ def largest(_: Any, value: Any) -> Any:
         return _fold(builder, vector, lambda left, right: emit_maximum(builder, left, right))
 
     return _lanewise(emit, value, folded=True)
+
+
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    globals().update(plain_lanes.twins(LANES))
 
 
 @bare_kernel

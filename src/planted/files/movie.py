@@ -47,6 +47,8 @@ class Movie:
         Whether the header shows power against time and frequency.
     times : (T,) array or None
         Each frame's time, in seconds from the first frame.
+    source : str or None
+        The file's name, without its folder.
     """
 
     frames: np.ndarray | LazyFrames = dataclasses.field(repr=False)
@@ -55,6 +57,7 @@ class Movie:
     notes: tuple[str, ...] = ()
     spectrogram: bool = False
     times: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    source: str | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -127,7 +130,9 @@ def read_movie(
 
     named = dataclasses.replace(frames, read=read)
     held = named[:] if named.nbytes <= lazy.IN_MEMORY_BYTES else named
-    return Movie(held, pixel_size, interval, tuple(notes), stack.spectrogram, times)
+    return Movie(
+        held, pixel_size, interval, tuple(notes), stack.spectrogram, times, Path(name).name
+    )
 
 
 def _open(source: str, choices: Choices) -> Stack:

@@ -105,11 +105,14 @@ def _spots(spots: pd.DataFrame, radius: float, scale: float, interval: float) ->
         [ids, spots["x"] * scale, y * scale, spots["presence"], spots["amplitude"]]
     ).astype(float)
     frames, starts, counts = np.unique(spots["frame"], return_index=True, return_counts=True)
+    times = (
+        spots["time_s"].to_numpy() if "time_s" in spots else spots["frame"].to_numpy() * interval
+    )
     yield f'<AllSpots nspots="{len(spots)}">\n'
     for frame, start, count in zip(frames.astype(int).tolist(), starts, counts, strict=True):
         spot = (
             '<Spot ID="%d" POSITION_X="%.8g" POSITION_Y="%.8g" QUALITY="%.4g" AMPLITUDE="%.6g" '
-            f'POSITION_Z="0" POSITION_T="{frame * interval:.10g}" FRAME="{frame}" '
+            f'POSITION_Z="0" POSITION_T="{times[start]:.10g}" FRAME="{frame}" '
             f'RADIUS="{radius * scale:.6g}" VISIBILITY="1"/>\n'
         )
         yield f'<SpotsInFrame frame="{frame}">\n'

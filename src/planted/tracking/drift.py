@@ -35,10 +35,17 @@ def shared_moves(tracks: np.ndarray, clock: np.ndarray, drift: np.ndarray) -> np
     noise = tracks["seen_var"][:, 1].astype(float)
     variance = tracks["assumed"][here] * time + noise[here] + noise[here + 1]
     # Each particle's own velocity is taken out, so only changes that they share are left.
-    moves = np.diff(tracks["seen"][:, -axes:], axis=0)[here] - own[tracks["track"][here]] * time[:, None]
+    moves = (
+        np.diff(tracks["seen"][:, -axes:], axis=0)[here]
+        - own[tracks["track"][here]] * time[:, None]
+    )
     weights = (duration[tracks["track"][here]] > 1.5 * time) / variance
-    shaking = np.column_stack([_shaking(frame[here], move, weights, len(clock) - 1) for move in moves.T])
-    return np.vstack([np.zeros(axes), np.cumsum(shaking + np.diff(clock)[:, None] * steady, axis=0)])
+    shaking = np.column_stack(
+        [_shaking(frame[here], move, weights, len(clock) - 1) for move in moves.T]
+    )
+    return np.vstack(
+        [np.zeros(axes), np.cumsum(shaking + np.diff(clock)[:, None] * steady, axis=0)]
+    )
 
 
 def _steady(velocities: np.ndarray, doubt: np.ndarray) -> np.ndarray:

@@ -98,9 +98,7 @@ def bin_pixels(image: np.ndarray, factor: int) -> np.ndarray:
     return blocks / (tall * factor)
 
 
-def sample(
-    frames: np.ndarray, run: int, pixels: int, gain: np.ndarray | None = None
-) -> np.ndarray:
+def sample(frames: np.ndarray, run: int, pixels: int, gain: np.ndarray | None = None) -> np.ndarray:
     """Copy runs of consecutive frames, spread over the movie, of about `pixels` pixels in all.
 
     The result is (runs, run, height, width). Large frames are cut, each run in another place.

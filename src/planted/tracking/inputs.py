@@ -139,7 +139,9 @@ def check_settings(
             f"most a quarter of the frame, not {psf}."
         )
     if step is not None and step > view.shape[2] / 4:
-        raise PlantedError(f"A step of {step} pixels is over a quarter of the frame. Record faster.")
+        raise PlantedError(
+            f"A step of {step} pixels is over a quarter of the frame. Record faster."
+        )
     check_count("gap", gap, 0, LONGEST_GIVEN_GAP)
     if polarity not in (None, "bright", "dark"):
         raise PlantedError(f"polarity must be 'bright' or 'dark', not {polarity!r}.")
@@ -164,7 +166,9 @@ def check_times(times: Any, length: int) -> np.ndarray:
     if times.dtype.kind not in "iuf" or times.shape != (length,):
         raise PlantedError(f"times must hold {length} numbers, one for each frame, in seconds.")
     if not (steps := np.diff(times.astype(float)) > 0).all() or not np.isfinite(times).all():
-        raise PlantedError(f"times must rise from frame to frame; frame {np.argmin(steps) + 1} does not.")
+        raise PlantedError(
+            f"times must rise from frame to frame; frame {np.argmin(steps) + 1} does not."
+        )
     return (times - times[0]).astype(float)
 
 

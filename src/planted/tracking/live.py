@@ -1,7 +1,5 @@
 """Track frames as they arrive, in constant memory: state in, state out."""
 
-import copy
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,28 +9,48 @@ from numpy.typing import ArrayLike
 
 from planted.core.errors import PlantedError
 from planted.core.randomness import generator
-from planted.tracking import block, defects, inputs, search, spots
-from planted.tracking import points as records
-from planted.tracking.camera import Footage
-from planted.tracking.levels import clipped_rms
-from planted.tracking.search import Live, Odds
-from planted.tracking.settings import bin_pixels
+from planted.tracking import inputs
+from planted.tracking import rows as records
+from planted.tracking.infer import associate, paths
+from planted.tracking.infer.candidates import offered
+from planted.tracking.infer.detect import detect
+from planted.tracking.infer.faint import mean_images
+from planted.tracking.infer.graph import Stage
+from planted.tracking.infer.loop import Fit
+from planted.tracking.infer.scores import Optics
+from planted.tracking.model import defects
+from planted.tracking.model.amplitude import Amplitudes
+from planted.tracking.model.camera import Camera
+from planted.tracking.model.drawing import draw_all
+from planted.tracking.model.dynamics import Dynamics
 
-_NEAR = 2.0
-"""In spot widths: tracks this close may share one spot."""
+_MEMORY = 24
+"""Frames whose candidates are kept, and linked anew with each new frame's."""
 _DIMMEST = 0.1
-"""Of the usual spot's strength. A filter's misfit of bright spots would start fainter tracks."""
-_QUIET_FRAMES = 10_000
-"""The threshold is that of a movie this long, so noise starts a track more rarely than that."""
-_CONFIRMED = 1.5
-"""Sightings after its birth before a track is reported, so that no single flash is."""
+"""Of the usual amplitude."""
+_CONVINCES = 30.0
+"""The sum of squared scores, beyond what noise gives, before a track is reported."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Calibration:
+    """The model, which stays as it was learned."""
+
+    shape: tuple[int, ...]
+    camera: Camera
+    background: np.ndarray
+    optics: Optics
+    law: Amplitudes
+    dynamics: Dynamics
+    stage: Stage
+    reach: float
 
 
 @dataclass(frozen=True, eq=False)
 class LiveTracker:
     """A filter: each position rests on the frames so far, and none is revised later.
 
-    It needs about 1.5 times the signal that `planted.track` does, and finds a particle some
+    It needs about twice the signal that `planted.track` does, and finds a faint particle some
     frames after it appears.
 
     Examples
@@ -47,12 +65,11 @@ class LiveTracker:
     """
 
     frames_seen: int
-    _shape: tuple[int, ...]
-    _camera: Footage
-    _background: np.ndarray
-    _odds: Odds
-    _live: Live
-    _usual: float
+    _model: _Calibration
+    _recent: np.ndarray
+    """The latest frames' candidates. `track` is the name that each has had, or else −1."""
+    _latest: np.ndarray
+    _named: int
 
     @classmethod
     def calibrate(cls, frames: ArrayLike, **options: Any) -> "LiveTracker":
@@ -63,73 +80,97 @@ class LiveTracker:
         """
         view = inputs.view_of(getattr(frames, "frames", frames), None, None)
         given = inputs.check_settings(view, **options)
-        camera, refiner, spot = block.follow(view, slice(0, len(view)), given, generator(None))
-        if not len(refiner.points) and None in (given.psf, given.step, given.sign):
+        camera = Camera(view, slice(0, len(view)), given)
+        raw = defects.history(camera.residual, camera.width).mean
+        fit = Fit(camera, np.arange(len(view), dtype=float), generator(None)).run()
+        if not len(fit.tracks) and None in (given.psf, given.step, given.sign):
             raise PlantedError("These frames show no particle. Give psf, step and polarity.")
-        usual = float(np.median(refiner.points["strength"])) if len(refiner.points) else 0.0
         # What whitening took from each pixel is the background; NaN there hides a bad pixel.
-        refiner.clear()
-        light = defects.history(camera.residual, camera.width).mean
-        background = camera.raw_mean - camera.sign * light * camera.pixel_noise
-        volume = _QUIET_FRAMES * background.size * math.exp(2)
-        strength = max(refiner.levels.faintest(), _DIMMEST * usual)
-        target = search.target_for(refiner.levels, spot.psf, spot.step, volume, strength)
-        odds = Odds(camera.residual.shape[1:], camera.width, target)
-        shape = view.source.shape[1:]
-        return cls(0, shape, camera.for_one_frame(), background, odds, Live.none(), usual)
+        draw_all(camera.residual, camera.width, fit.fitted, fit.optics.bank, 1.0)
+        background = raw - defects.history(camera.residual, camera.width).mean
+        moves = np.arange(_MEMORY + 1.0)
+        drift = np.outer(moves, fit.stage.drift[-1] / (len(view) - 1))
+        stage = fit.stage._replace(clock=moves, drift=drift)
+        empty = camera.holding(np.zeros_like(camera.residual[:1]))
+        learned = fit.optics, fit.law, fit.dynamics, stage, fit.reach
+        model = _Calibration(view.source.shape[1:], empty, background, *learned)
+        return cls(0, model, records.blank(), records.blank(), 0)
 
     def update(self, frame: ArrayLike) -> "LiveTracker":
         """Return the state after one more frame. This state stays as it is."""
-        frame = np.asarray(frame, float)
-        if frame.shape != self._shape:
-            raise PlantedError(f"The frame has shape {frame.shape}, not {self._shape}.")
-        camera, odds = self._camera.for_one_frame(), copy.deepcopy(self._odds)
+        model, now = self._model, min(self.frames_seen, _MEMORY - 1)
+        new = self._candidates(np.asarray(frame, float))
+        new["frame"], new["track"] = now, -1
+        recent = records.join([self._recent])
+        recent["frame"] -= self.frames_seen >= _MEMORY
+        recent = records.join([records.select(recent, recent["frame"] >= 0), new])
+        latest, named = records.blank(), self._named
+        if len(recent):
+            stage = model.stage._replace(clock=model.stage.clock[: now + 1])
+            graph = associate.associate(recent, model.dynamics, stage, model.reach, 0)[0]
+            chosen, tracks = associate.decode(graph, associate.bridged(model.dynamics, None))
+            latest, named = self._follow(recent, chosen, tracks, now)
+        latest["frame"] = self.frames_seen
+        return replace(
+            self, frames_seen=self.frames_seen + 1, _recent=recent, _latest=latest, _named=named
+        )
+
+    def _candidates(self, frame: np.ndarray) -> np.ndarray:
+        model = self._model
+        if frame.shape != model.shape:
+            raise PlantedError(f"The frame has shape {frame.shape}, not {model.shape}.")
+        camera = model.camera.holding(np.zeros_like(model.camera.residual))
         pixels = defects.without_padding(np.atleast_2d(np.where(np.isinf(frame), np.nan, frame)))
-        pixels = bin_pixels(pixels, camera.binning)
-        camera.frames[0] = (pixels - self._background) / camera.pixel_noise * camera.sign
+        camera.frames[0] = (pixels - camera.offset) / camera.unit - model.background
         # Follow flicker and bleaching, with the known spots out of the way meanwhile.
-        known = records.join([self._live.points])
+        known = mean_images(self._latest, model.stage.width, camera.axes)
         known["frame"] = 0
-        rows, lifted = np.arange(len(known)), records.join([known])
-        lifted["presence"] = 0
-        spots.redraw(camera.residual, camera.width, lifted, known, rows, odds.work)
-        # What a bright spot leaves by moving would pass for background, or for stripes.
-        middle = np.nanmedian(camera.frames) if np.isfinite(camera.frames).any() else 0.0
-        reach = 4 * clipped_rms(camera.frames - middle)
-        peaks = camera.frames - np.clip(camera.frames, middle - reach, middle + reach)
-        camera.frames -= peaks
+        draw_all(camera.residual, camera.width, known, model.optics.bank, -1.0)
+        if np.isfinite(camera.frames).any():
+            camera.frames -= np.nanmedian(camera.frames)
+        draw_all(camera.residual, camera.width, known, model.optics.bank, 1.0)
+        spots = detect(camera, model.optics, records.blank(), 2)
         camera.flatten()
-        camera.frames += peaks
-        spots.redraw(camera.residual, camera.width, known, lifted, rows, odds.work)
-        live = search.advance(self._live, odds, camera.residual[0], self.frames_seen, known[:0])
-        live = _merged(live, self._usual)
-        return replace(self, frames_seen=self.frames_seen + 1, _odds=odds, _live=live)
+        scores = np.empty_like(camera.residual)
+        spots = detect(camera, model.optics, spots, 2, refit=True, scores=scores)
+        found = offered(spots, scores, model.optics, model.law, 1.2)
+        return records.select(found, found["amplitude"] > _DIMMEST * model.law.quantile(0.5))
+
+    def _follow(
+        self, recent: np.ndarray, chosen: np.ndarray, tracks: np.ndarray, now: int
+    ) -> tuple[np.ndarray, int]:
+        """The rows of the tracks that reach the latest frame, under the names that they had."""
+        model, named, rows = self._model, self._named, recent.take(chosen)
+        rows["track"], rows["origin"] = tracks, chosen
+        rows = associate.as_tracks(rows)
+        if not len(rows):
+            return rows, named
+        paths.smooth(rows, model.dynamics, model.stage, generator(None))
+        sightings = records.per_track(rows, rows["presence"])
+        sure = records.per_track(rows, rows["presence"] * (rows["score"] ** 2 - 3)) > _CONVINCES
+        rows["amplitude"] = records.track_mean(rows, rows["light"], rows["presence"])[rows["track"]]
+        ends = np.flatnonzero(records.is_last(rows) & (rows["frame"] == now))
+        ends = ends[(sure & (sightings > 1.5))[rows["track"][ends]]]
+        latest, edges, taken = rows.take(ends), records.bounds(rows), {-1}
+        for k in np.argsort(-sightings[latest["track"]], kind="stable"):
+            own = rows["origin"][edges[latest["track"][k]] : ends[k] + 1]
+            name = next((name for name in recent["track"][own][::-1] if name not in taken), named)
+            latest["track"][k] = recent["track"][own] = name
+            named += name == named
+            taken.add(name)
+        return latest, named
 
     @property
     def table(self) -> pd.DataFrame:
         """The particles in the latest frame, with the columns of `planted.track` but no samples."""
-        points = records.select(self._live.points, self._live.ages[:, 0] > _CONFIRMED)
-        frame, points["frame"] = points["frame"].copy(), 0
-        amplitude = self._camera.amplitudes(points)
-        self._camera.unskew(points)
-        self._camera.unbin(points)
-        axes = "yx"[-len(self._shape) :]
+        rows, axes = self._latest, "yx"[-len(self._model.shape) :]
         return pd.DataFrame(
-            {"frame": frame}
-            | {name: points[name] for name in axes}
-            | {"particle": points["track"]}
-            | {f"{name}_sd": np.sqrt(points[f"{name}_var"]) for name in axes}
-            | {"presence": points["presence"], "amplitude": amplitude}
+            {"frame": rows["frame"]}
+            | {name: rows["mean"][:, "yx".index(name)] for name in axes}
+            | {"particle": rows["track"]}
+            | {f"{name}_sd": np.sqrt(rows["var"][:, "yx".index(name)]) for name in axes}
+            | {
+                "presence": rows["presence"],
+                "amplitude": rows["amplitude"] * self._model.camera.unit,
+            }
         )
-
-
-def _merged(live: Live, usual: float) -> Live:
-    """Give a spot that two tracks have come to share back to the older one."""
-    points, kept = live.points, np.ones(len(live.points), bool)
-    pairs = records.neighbours(points, _NEAR * points["width"].max(initial=0))
-    for older, younger in np.sort(pairs[points["presence"][pairs].min(axis=1) > 0.5]):
-        less, more = np.sort(points["strength"][[older, younger]])
-        if kept[older] and kept[younger] and (less + more < 1.3 * usual or less < 0.25 * more):
-            points["strength"][older] += points["strength"][younger]
-            kept[younger] = False
-    return Live(records.select(points, kept), live.beliefs[kept], live.ages[kept], live.started)

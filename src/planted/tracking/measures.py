@@ -24,7 +24,9 @@ def _apart(tracks: Any, lag: int) -> np.ndarray:
     return same & seen[lag:] & seen[:-lag]
 
 
-def mean_squared_displacement(tracks: np.ndarray, drift: np.ndarray, clock: np.ndarray) -> pd.DataFrame:
+def mean_squared_displacement(
+    tracks: np.ndarray, drift: np.ndarray, clock: np.ndarray
+) -> pd.DataFrame:
     """From the path samples, summed over the axes, up to a quarter of the longest track.
 
     `time` is the mean time between the frames of a pair, in usual intervals.
@@ -37,7 +39,14 @@ def mean_squared_displacement(tracks: np.ndarray, drift: np.ndarray, clock: np.n
     for lag in lags.astype(int):
         if count := (counted := _apart(keys, lag)).sum():
             squares = np.sum((paths[:, lag:] - paths[:, :-lag]) ** 2, axis=0)
-            rows.append((lag, squares @ counted / count, count, (times[lag:] - times[:-lag]) @ counted / count))
+            rows.append(
+                (
+                    lag,
+                    squares @ counted / count,
+                    count,
+                    (times[lag:] - times[:-lag]) @ counted / count,
+                )
+            )
     return pd.DataFrame(rows, columns=["lag", "msd", "pairs", "time"])
 
 
@@ -79,7 +88,9 @@ def diffusion(
     moves = records.per_track(tracks, weight)
     factor, doubt = _blur_factor(tracks, drift, clock)
     # Moves that assume one step share its precision, whether their own frames were dark or not.
-    relative = records.track_mean(tracks, tracks["precision"] * tracks["assumed"].astype(float) ** 2, weight)
+    relative = records.track_mean(
+        tracks, tracks["precision"] * tracks["assumed"].astype(float) ** 2, weight
+    )
     assumed = tracks["assumed"].astype(float)
     information = relative * moves + 1e-12
     own = records.track_mean(tracks, assumed, weight)
@@ -87,7 +98,8 @@ def diffusion(
     typical = np.sqrt(records.track_mean(tracks, assumed**2, weight))
     own, error = factor * own / 2, factor * typical / 2 / np.sqrt(information)
     overall = None
-    if moves.sum():
+    # A few links among many blinks are chance meetings.
+    if moves.sum() > 0.04 * len(moves):
         share = records.per_track(tracks, weight * tracks["presence"]) * np.sqrt(relative)
         share /= share.sum() + 1e-300
         mean = max(share @ own, 0)

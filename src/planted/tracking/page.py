@@ -38,12 +38,22 @@ def sections(tracks: "Tracks") -> list[Section]:
     )
     checks = (
         "A sudden change in the count points to a change in the movie. Positions of moving "
-        "particles should fall evenly within their pixels."
+        "particles should fall evenly within their pixels. Lifetimes are cut short by the movie's "
+        "ends and the frame's edges."
     )
+    fit = (
+        "The learned spot; the spots fitted to one frame; and what they leave of it, on the same "
+        "scale. That should look like noise. Rings, edges or blobs in it are not in the model."
+    )
+    if tracks.spots is not None:
+        parts.append(
+            Section("The spot and the residual", fit, partial(plot.fit, tracks=tracks), (9.0, 3.3))
+        )
+    if tracks.summary["diffusion"] is not None:
+        parts.append(Section("Motion", motion, partial(plot.motion, tracks=tracks), (9.0, 3.4)))
     return [
         *parts,
-        Section("Motion", motion, partial(plot.motion, tracks=tracks), (9.0, 3.4)),
-        Section("Checks", checks, partial(plot.checks, tracks=tracks), (9.0, 2.6)),
+        Section("Lifetimes and checks", checks, partial(plot.checks, tracks=tracks), (9.0, 2.6)),
         Section("Particles", "All of them are in per_particle.csv.", table=tracks.per_particle),
     ]
 

@@ -72,11 +72,26 @@ def overview(figure: Figure, tracks: "Tracks") -> None:
         _draw_tracks(panels[2], tracks.truth, color="white")
 
 
+def fit(figure: Figure, tracks: "Tracks") -> None:
+    """Each kind of spot in profile, one frame's fitted spots, and what they leave."""
+    assert tracks.spots is not None and tracks.residual is not None
+    profile, *panels = figure.subplots(1, 3)
+    half = tracks.spots.shape[1] // 2
+    profile.plot(np.arange(-half, half + 1), tracks.spots[:, half].T, ".-")
+    profile.set(title="The spot", xlabel="from the centre (px)", ylabel="share of the peak")
+    top = max(np.abs(tracks.residual[0]).max() / 2, 3 * tracks.summary["noise"])
+    for axes, image, title in zip(panels, tracks.residual, ["Fitted", "Left over"], strict=True):
+        aspect = "equal" if "y" in tracks.table else "auto"
+        shown = axes.imshow(image, cmap="RdBu_r", vmin=-top, vmax=top, aspect=aspect)
+        axes.set(title=title, xticks=[], yticks=[])
+    figure.colorbar(shown, ax=panels, shrink=0.8)
+
+
 def motion(figure: Figure, tracks: "Tracks") -> None:
     """The mean squared displacement, and each particle's diffusion."""
     assert tracks.msd is not None and tracks.per_particle is not None
     curve, each = figure.subplots(1, 2)
-    lag, diffusion = tracks.msd["lag"], tracks.summary["diffusion"]
+    lag, diffusion = tracks.msd.get("time", tracks.msd["lag"]), tracks.summary["diffusion"]
     free = 2 * tracks.drift.shape[1] * diffusion * lag
     curve.plot(lag, tracks.msd["msd"], "o", ms=4, label="measured")
     curve.plot(lag, free, color=COLORS[1], label="free diffusion")
@@ -96,13 +111,19 @@ def motion(figure: Figure, tracks: "Tracks") -> None:
 
 
 def checks(figure: Figure, tracks: "Tracks") -> None:
-    """What would show a fault: particles over time, their error bars, and pixel locking."""
+    """What would show a fault: particles over time, lifetimes, error bars, and pixel locking."""
     table = tracks.table
-    count, errors, fractions = figure.subplots(1, 3)
+    count, lives, errors, fractions = figure.subplots(1, 4)
+    frames = table.groupby("particle")["frame"]
+    lengths = np.sort(frames.max() - frames.min() + 1)
+    lives.step(
+        np.append(1, lengths), np.linspace(1, 1 / len(lengths), len(lengths) + 1), where="post"
+    )
+    lives.set(xlabel="lifetime (frames)", ylabel="share that last so long", yscale="log")
     count.plot(np.bincount(table["frame"], table["presence"], tracks.summary["shape"][0]))
     count.set(xlabel="frame", ylabel="particles visible", ylim=(0, None))
     sd = table["x_sd"]
     errors.stairs(*np.histogram(sd, 30, (0, sd.quantile(0.99) + 1e-6)), fill=True)
     errors.set(xlabel="error of x (px)", ylabel="positions")
     fractions.stairs(*np.histogram((table["x"] + 0.5) % 1 - 0.5, 10, (-0.5, 0.5)), fill=True)
-    fractions.set(xlabel="x from the pixel's centre (px)", ylabel="positions")
+    fractions.set(xlabel="x within its pixel (px)", ylabel="positions")

@@ -126,5 +126,9 @@ def _in_data_units(fit: Fit) -> np.ndarray:
     spread = records.track_mean(tracks, (light - mean) ** 2, seen)
     noise = records.track_mean(tracks, np.nan_to_num(tracks["light_var"], posinf=0), seen)
     own = np.maximum(1 - noise / (spread + 1e-30), 0)[tracks["track"]]
-    done["amplitude"] = unit * (fit.given.amplitude / unit if fit.given.amplitude else mean + own * (light - mean) * (seen > 0.5))
+    done["amplitude"] = unit * (
+        fit.given.amplitude / unit
+        if fit.given.amplitude
+        else mean + own * (light - mean) * (seen > 0.5)
+    )
     return done

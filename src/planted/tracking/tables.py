@@ -30,12 +30,20 @@ def tabulate(
     """The result's tables, and the part of its summary that is about the particles."""
     axes = "yx" if len(view.source.shape) == 3 else "x"
     summary: dict[str, Any] = {"found": len(tracks) > 0, "particles": 0}
-    summary |= dict.fromkeys(["polarity", "psf", "step", "diffusion", "diffusion_interval", "amplitude"])
+    summary |= dict.fromkeys(
+        ["polarity", "psf", "step", "diffusion", "diffusion_interval", "amplitude"]
+    )
     tables: dict[str, Any] = {"per_particle": None, "msd": None}
     if len(tracks):
         each, overall = measures.diffusion(tracks, drift, clock)
-        each = pd.concat([_describe_particles(tracks, clock, axes), each if fits else each * np.nan], axis="columns")
-        tables = {"per_particle": each, "msd": measures.mean_squared_displacement(tracks, drift, clock)}
+        each = pd.concat(
+            [_describe_particles(tracks, clock, axes), each if fits else each * np.nan],
+            axis="columns",
+        )
+        tables = {
+            "per_particle": each,
+            "msd": measures.mean_squared_displacement(tracks, drift, clock),
+        }
         seen = tracks["presence"] > 0.5
         summary |= {
             "particles": len(each),

@@ -111,10 +111,13 @@ def track(
     clock, interval = _clock(movie, times, frame_interval, len(view))
     stretches = track_stretches(view, clock, given, generator(rng))
     summary = _about_the_movie(stretches, view) | {"spectrogram": spectrogram, "notes": movie.notes}
+    summary["source"] = movie.source
     summary |= {"pixel_size": pixel_size or movie.pixel_size, "frame_interval": interval}
     main = max(stretches, key=lambda stretch: len(stretch.tracks))
     tracks, drift = joined(stretches)
-    tables, found = tabulate(strongest(tracks, particles), drift, clock, view, given, summary["fits"])
+    tables, found = tabulate(
+        strongest(tracks, particles), drift, clock, view, given, summary["fits"]
+    )
     if len(view.source.shape) == 2 and time_axis is None and not spectrogram:
         _refuse_a_still(tables["per_particle"])
     summary = found | summary
@@ -136,7 +139,7 @@ def _refuse_a_still(each: pd.DataFrame | None) -> None:
     """Read as a kymograph, one frame's round spots are lines hardly longer than they are wide."""
     if (
         each is not None
-        and np.median((each["last_frame"] - each["first_frame"]) / each["width"]) < 7
+        and np.average(each["sightings"] / each["width"], weights=each["sightings"]) < 8
     ):
         raise PlantedError(
             "This looks like a single frame of round spots, and tracking needs a movie. "

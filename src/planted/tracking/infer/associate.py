@@ -33,7 +33,9 @@ def associate(
     if short < reach:
         sure = np.flatnonzero(candidates["evidence"] > 8)
         far = _near(frames, places, sure, sure, reach)
-        pairs = np.hstack([pairs, far[:, np.linalg.norm(np.subtract(*places[far]), axis=1) > short]])
+        pairs = np.hstack(
+            [pairs, far[:, np.linalg.norm(np.subtract(*places[far]), axis=1) > short]]
+        )
     graph = Graph(candidates, pairs, stage)
     graph.propagate(dynamics)
     graph.propagate(dynamics)
@@ -107,9 +109,13 @@ def _hidden(graph: Graph, pairs: np.ndarray) -> np.ndarray:
     if not len(hosts):
         return np.zeros_like(hidden)
     tree = records.tree(graph.frames[hosts], rows["centre"][hosts], 4 * near)
-    distance, host = tree.query(np.dstack([8 * near * frames, places]), distance_upper_bound=2 * near)
+    distance, host = tree.query(
+        np.dstack([8 * near * frames, places]), distance_upper_bound=2 * near
+    )
     # Two spots that pass for one are brighter than either.
-    brighter = np.append(rows["light"][hosts], 0)[host] > 1.15 * rows["light"][pairs[:, hidden]].min(axis=0)
+    brighter = np.append(rows["light"][hosts], 0)[host] > 1.15 * rows["light"][
+        pairs[:, hidden]
+    ].min(axis=0)
     hidden[hidden] = ((distance < np.array([[1.3], [2], [1.3]]) * near) & brighter).all(axis=0)
     return hidden
 
@@ -157,19 +163,29 @@ def decode(graph: Graph, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _assign(graph: Graph) -> np.ndarray:
-    """The most probable links that do not conflict, each likelier than a break in its place."""
+    """The links of the likeliest tracks: those more probable than not, which cannot conflict, and
+    then, frame by frame, the best way on for each track that has none."""
     before, after = graph.pairs
-    worthy = np.flatnonzero(graph.chance > np.maximum(graph.ends[before] * graph.starts[after], 0.003))
-    worthy = worthy[np.argsort(-graph.chance[worthy], kind="stable")]
-    return worthy[_first_come(before[worthy], after[worthy], len(graph.rows))]
+    worthy = np.flatnonzero(
+        graph.chance > np.maximum(graph.ends[before] * graph.starts[after], 0.002)
+    )
+    chance = graph.chance[worthy]
+    turn = np.where(chance > 0.5, -1, graph.frames[before[worthy]])
+    worthy = worthy[np.lexsort([-chance, turn])]
+    opening = (graph.chance[worthy] > 0.5) | (graph.starts[before[worthy]] > 0.1)
+    return worthy[_first_come(before[worthy], after[worthy], opening, len(graph.rows))]
 
 
 @kernel
-def _first_come(before: np.ndarray, after: np.ndarray, size: int) -> np.ndarray:
-    taken, chosen = np.zeros((2, size), np.bool_), np.zeros(len(before), np.bool_)
+def _first_come(
+    before: np.ndarray, after: np.ndarray, opening: np.ndarray, size: int
+) -> np.ndarray:
+    left, entered = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
+    chosen = np.zeros(len(before), np.bool_)
     for link in range(len(before)):
-        if not (taken[0, before[link]] or taken[1, after[link]]):
-            taken[0, before[link]] = taken[1, after[link]] = chosen[link] = True
+        i, j = before[link], after[link]
+        if (entered[i] or opening[link]) and not (left[i] or entered[j]):
+            left[i] = entered[j] = chosen[link] = True
     return chosen
 
 
@@ -180,7 +196,9 @@ def _presence(graph: Graph, linked: np.ndarray) -> np.ndarray:
     if len(doubtful) and len(spare):
         reach = 4 * graph.stage.width
         places = np.column_stack([2 * reach * graph.frames, graph.rows["centre"]])
-        distance, nearest = KDTree(places[doubtful]).query(places[spare], distance_upper_bound=reach)
+        distance, nearest = KDTree(places[doubtful]).query(
+            places[spare], distance_upper_bound=reach
+        )
         near = np.isfinite(distance)
         np.add.at(sure, doubtful[nearest[near]], sure[spare[near]])
         sure[spare[near]] = 0

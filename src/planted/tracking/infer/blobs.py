@@ -13,7 +13,10 @@ from planted.core.jit import kernel
 from planted.tracking.filters import LocalMean, bin_pixels
 from planted.tracking.infer.scores import find_peaks
 
-BLOB = np.dtype([("frame", int), ("centre", float, 2), ("sign", int)] + [(name, float) for name in ("width", "contrast", "score")])
+BLOB = np.dtype(
+    [("frame", int), ("centre", float, 2), ("sign", int)]
+    + [(name, float) for name in ("width", "contrast", "score")]
+)
 _SURE = 5.5
 _ROUND = 6.0
 """The greatest ratio of the curvatures of a blob. Edges and ridges have more."""
@@ -87,7 +90,10 @@ def _blobs_in(band: np.ndarray, gain: np.ndarray, reach: float) -> np.ndarray:
     # Where the noise or the texture is strong, a blob must stand out from that.
     angles = np.arange(24) * 2.4
     around = np.rint(np.linspace(5, 12, 24) * [np.sin(angles), np.cos(angles)] * reach / 1.5)
-    rows, columns = (np.clip(at[:, None] + by.astype(int), 0, size - 1) for at, by, size in zip((y, x), around, (height, width), strict=True))
+    rows, columns = (
+        np.clip(at[:, None] + by.astype(int), 0, size - 1)
+        for at, by, size in zip((y, x), around, (height, width), strict=True)
+    )
     blobs["score"] /= np.maximum(np.median(np.abs(scores[t[:, None], rows, columns]), axis=1), 1)
     inside &= blobs["score"] > _SURE
     return blobs[inside & (rounded | (height == 1)) & np.isfinite(blobs["centre"]).all(axis=1)]

@@ -32,7 +32,9 @@ def remove_texture(camera: Camera, optics: Optics) -> bool:
         return False
     mean, one = np.zeros_like(camera.residual[:1]), optics.main
     still = camera.holding(mean)
-    still.frames[0] = defects.history(camera.residual, camera.width).mean
+    pixels = defects.history(camera.residual, camera.width)
+    # With the spots and the worst pixels out of the way, fainter hot pixels show.
+    still.frames[0] = np.where(camera.hide_hot(pixels), np.nan, pixels.mean)
     scores = one.each(mean)[0]
     # Particles push one way and clutter both, so the negative scores show where there is any.
     local = np.empty_like(scores)
@@ -53,17 +55,19 @@ def correlations(scores: np.ndarray, width: float) -> np.ndarray:
     stride = max(stride, int(math.sqrt(scores.size / 300_000))) if scores.shape[1] > 1 else stride
     some = np.clip(scores[:, ::stride, ::stride], -2.5, 2.5).reshape(length, -1)
     some -= some.mean()
-    lags, power = _LAGS[_LAGS < length], float(np.mean(some * some)) + 1e-30
-    found = [np.mean(some[lag:] * some[:-lag]) / power - 3 / math.sqrt(some[lag:].size) for lag in lags]
+    lags, power = _LAGS[length > _LAGS], float(np.mean(some * some)) + 1e-30
+    found = [
+        np.mean(some[lag:] * some[:-lag]) / power - 3 / math.sqrt(some[lag:].size) for lag in lags
+    ]
     return np.interp(np.arange(length), [0, *lags], [1, *np.maximum(found, 0)])
 
 
 def standing(
-    tracks: np.ndarray, scores: np.ndarray, correlation: np.ndarray, one: Filter
+    tracks: np.ndarray, scores: np.ndarray, correlation: np.ndarray, one: Filter, held: np.ndarray
 ) -> np.ndarray:
     """Each track's mean score, in sds of what noise and clutter give over as many frames.
 
-    `scores` still hold every spot that is not fitted.
+    `held` says which rows' spots are still in the `scores`.
     """
     presence, width = tracks["presence"], one.spot.width
     frames = np.maximum(records.per_track(tracks, presence), 1)
@@ -73,7 +77,8 @@ def standing(
     excess = 2 * (total - moment / frames) / frames
     # Clutter has high peaks, but no long path through it stays as high.
     spread = sum(
-        records.track_mean(tracks, axis**2, presence) - records.track_mean(tracks, axis, presence) ** 2
+        records.track_mean(tracks, axis**2, presence)
+        - records.track_mean(tracks, axis, presence) ** 2
         for axis in tracks["mean"].T
     )
     excess *= 0.3 + 0.7 / np.sqrt(np.maximum(1.3 * np.asarray(spread) / width**2, 1))
@@ -81,12 +86,16 @@ def standing(
     score = records.track_mean(tracks, tracks["score"], presence)
     doubtful = records.track_mean(tracks, tracks["source"] != records.FITTED, presence) > 0.3
     if doubtful.any():
-        around = _surroundings(records.keep_tracks(tracks, doubtful), scores, one)
+        around = _surroundings(
+            records.keep_tracks(tracks, doubtful), scores, one, held[doubtful[tracks["track"]]]
+        )
         variance[doubtful] = np.maximum(variance[doubtful], around)
     return score / np.sqrt(variance)
 
 
-def _surroundings(tracks: np.ndarray, scores: np.ndarray, one: Filter) -> np.ndarray:
+def _surroundings(
+    tracks: np.ndarray, scores: np.ndarray, one: Filter, held: np.ndarray
+) -> np.ndarray:
     """The variance of the scores that travel with each track, on a ring around it.
 
     A particle has nothing there, or a neighbour on one side. An edge, a blurred object or a badly
@@ -101,10 +110,12 @@ def _surroundings(tracks: np.ndarray, scores: np.ndarray, one: Filter) -> np.nda
     _, response, reach = one.response
     pixels = pixels_of((tracks["mean"][:, None] + ring).reshape(-1, 2), one.gain.shape)
     values = scores[(np.repeat(tracks["frame"], len(ring)), *pixels)].reshape(len(tracks), -1)
-    own = (tracks["source"] != records.FITTED) * tracks["score"] * tracks["presence"]
+    own = held * tracks["score"] * tracks["presence"]
     values -= np.outer(own, np.interp(radii / reach, RADII, response, right=0))
     edges = records.bounds(tracks)
-    starts = np.flatnonzero((np.arange(len(tracks)) - np.repeat(edges[:-1], np.diff(edges))) % _RUN == 0)
+    starts = np.flatnonzero(
+        (np.arange(len(tracks)) - np.repeat(edges[:-1], np.diff(edges))) % _RUN == 0
+    )
     counts = np.diff(starts, append=len(tracks))
     means = np.add.reduceat(values, starts) / counts[:, None]
     # Until a track is known, the background takes some of its light, and leaves a trough.

@@ -113,7 +113,9 @@ class Detector:
     def _settle(self, frame: int, spots: np.ndarray, known: int) -> np.ndarray:
         """Fit the new spots, which follow the `known` ones."""
         waiting = np.arange(len(spots)) >= known
-        return settle(self.camera, self.optics, frame, spots, waiting, _KEPT * self.least, self.work)
+        return settle(
+            self.camera, self.optics, frame, spots, waiting, _KEPT * self.least, self.work
+        )
 
 
 def detect(
@@ -166,7 +168,12 @@ def _parts(camera: Camera) -> list[slice]:
 
 @bare_kernel
 def _cast_halos(
-    excess: np.ndarray, sd: np.ndarray, spots: np.ndarray, gains: np.ndarray, bank: Bank, lasting: float
+    excess: np.ndarray,
+    sd: np.ndarray,
+    spots: np.ndarray,
+    gains: np.ndarray,
+    bank: Bank,
+    lasting: float,
 ) -> int:
     """Add the variance that spots give the scores around them, and note in `presence` how much
     that is at each one's own centre. Their misfit is counted `lasting` times."""

@@ -89,7 +89,9 @@ def width_of(tracks: np.ndarray, spot: Spot, camera: Camera) -> float:
 
     Each frame is centred where the *other* frames put the particle, so noise cannot sharpen it.
     """
-    rows = records.select(tracks, (tracks["presence"] > 0.8) & (tracks["prior_var"][:, 1] < 1.2 * spot.width**2))
+    rows = records.select(
+        tracks, (tracks["presence"] > 0.8) & (tracks["prior_var"][:, 1] < 1.2 * spot.width**2)
+    )
     rows = rows[:: 1 + int(len(rows) * spot.width**camera.axes / 10_000)]
     if len(rows) < 30:
         return spot.width
@@ -98,13 +100,29 @@ def width_of(tracks: np.ndarray, spot: Spot, camera: Camera) -> float:
     y, x = (centre[:, None, None] for centre in pixels_of(rows["prior"], camera.noise.shape))
     y, x = y + side[:, None] * (camera.axes > 1), x + side
     height, width = camera.noise.shape
-    values = camera.frames[rows["frame"][:, None, None], y.clip(0, height - 1), x.clip(0, width - 1)]
+    values = camera.frames[
+        rows["frame"][:, None, None], y.clip(0, height - 1), x.clip(0, width - 1)
+    ]
     radii = np.hypot(y - rows["prior"][:, :1, None], x - rows["prior"][:, 1:, None])
-    usable = np.isfinite(values) & (y >= 0) & (y < height) & (x >= 0) & (x < width) & (radii < reach)
+    usable = (
+        np.isfinite(values) & (y >= 0) & (y < height) & (x >= 0) & (x < width) & (radii < reach)
+    )
     rings = (radii[usable] * (40 / reach)).astype(int)
     counts = np.bincount(rings) + 1e-9
     radii, values = (np.bincount(rings, part[usable]) / counts for part in (radii, values))
     widths = spot.width * np.geomspace(0.6, 1.7, 60)
     bells = np.exp(-0.5 * radii**2 / (widths[:, None] ** 2 + doubt))
     bells -= (bells @ counts / counts.sum())[:, None]
-    return float(widths[np.argmax(spot.sign * (bells @ (counts * values)) / np.sqrt(bells**2 @ counts))])
+    return float(
+        widths[np.argmax(spot.sign * (bells @ (counts * values)) / np.sqrt(bells**2 @ counts))]
+    )
+
+
+def mean_images(rows: np.ndarray, width: float, axes: int) -> np.ndarray:
+    """Rows that draw the posterior mean of each one's spot."""
+    images = records.join([rows])
+    wider = 1 + images["var"][:, -axes:].mean(axis=1) / width**2
+    images["centre"], images["kind"], images["shape"] = images["mean"], 0, 0
+    images["shape"][:, 0] = np.minimum(np.log(wider) / 2, 1.5)
+    images["amplitude"] *= images["presence"] / wider ** (axes / 2)
+    return images

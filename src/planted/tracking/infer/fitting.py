@@ -40,7 +40,12 @@ def workspace(bank: Bank, shape: tuple[int, ...]) -> Work:
 
 @bare_kernel
 def _gather(
-    plane: np.ndarray, width: int, rows: np.ndarray, group: np.ndarray, bank: Bank, pixels: np.ndarray
+    plane: np.ndarray,
+    width: int,
+    rows: np.ndarray,
+    group: np.ndarray,
+    bank: Bank,
+    pixels: np.ndarray,
 ) -> int:
     """List the pixels under a group, relative to its first spot, and return how many."""
     top, bottom, count = len(plane), 0, np.uint64(0)
@@ -57,7 +62,9 @@ def _gather(
         for m in range(len(group)):
             a, b, c = float(metrics[3 * m]), float(metrics[3 * m + 1]), float(metrics[3 * m + 2])
             centre = rows[group[m]].centre
-            first, last = columns_within(centre[1], line - centre[0], np.float64(a), np.float64(b), np.float64(c), width)
+            first, last = columns_within(
+                centre[1], line - centre[0], np.float64(a), np.float64(b), np.float64(c), width
+            )
             if last > first:
                 left, right = min(left, first), max(right, last)
         for column in range(np.uint64(left), np.uint64(right)):
@@ -71,7 +78,12 @@ def _gather(
 
 @bare_kernel
 def _linearise(
-    pixels: np.ndarray, count: int, first: int, now: np.ndarray, kind: np.ndarray, profile: np.ndarray
+    pixels: np.ndarray,
+    count: int,
+    first: int,
+    now: np.ndarray,
+    kind: np.ndarray,
+    profile: np.ndarray,
 ) -> None:
     """Take one spot from the misses, and write the derivatives by its parameters."""
     f, (a64, b64, c64) = np.float32, metric_of(now[first + _SIZE :], kind[kinds.REACH])
@@ -94,7 +106,11 @@ def _linearise(
         mean = math.sqrt(1 + now[first + _PLUS] ** 2 + now[first + _CROSS] ** 2)
         scale = f((a + c) / 2 / mean)
         plus, cross = f(now[first + _PLUS] / mean), f(now[first + _CROSS] / mean)
-        by_size, by_plus, by_cross = pixels[first + _SIZE], pixels[first + _PLUS], pixels[first + _CROSS]
+        by_size, by_plus, by_cross = (
+            pixels[first + _SIZE],
+            pixels[first + _PLUS],
+            pixels[first + _CROSS],
+        )
         for i in range(count):
             dy, dx, gain = down[i] - y, across[i] - x, slope[i] * scale
             by_size[i] = by_y[i] * dy + by_x[i] * dx
@@ -159,7 +175,12 @@ def _newton(work: Work, count: int) -> float:
 
 @bare_kernel
 def _start(
-    rows: np.ndarray, group: np.ndarray, priors: np.ndarray, bank: Bank, noise: float, numbers: np.ndarray
+    rows: np.ndarray,
+    group: np.ndarray,
+    priors: np.ndarray,
+    bank: Bank,
+    noise: float,
+    numbers: np.ndarray,
 ) -> None:
     now, mean, firm = numbers[_NOW], numbers[_MEAN], numbers[_FIRM]
     origin = rows[group[0]].centre
@@ -168,7 +189,11 @@ def _start(
     for m in range(len(group)):
         row, prior, first = rows[group[m]], priors[group[m]], m * _EACH
         kind = bank.numbers[row.kind]
-        now[first], mean[first], firm[first] = row.amplitude, prior[0, 0], prior[1, 0] + 1e-9 / noise**2
+        now[first], mean[first], firm[first] = (
+            row.amplitude,
+            prior[0, 0],
+            prior[1, 0] + 1e-9 / noise**2,
+        )
         for axis in range(2):
             p = first + _Y + axis
             now[p] = row.centre[axis] - origin[axis]
@@ -188,7 +213,9 @@ def _move(rows: np.ndarray, group: np.ndarray, bank: Bank, numbers: np.ndarray) 
     now, step, excess = numbers[_NOW], numbers[_STEP], 1.0
     for m in range(len(group)):
         first, width = m * _EACH, bank.numbers[rows[group[m]].kind, kinds.WIDTH]
-        excess = max(excess, math.sqrt(step[first + _Y] ** 2 + step[first + _X] ** 2) / (0.6 * width))
+        excess = max(
+            excess, math.sqrt(step[first + _Y] ** 2 + step[first + _X] ** 2) / (0.6 * width)
+        )
         excess = max(excess, -step[first] / (0.7 * now[first] + 1e-30))
         for p in range(first + _SIZE, first + _EACH):
             excess = max(excess, abs(step[p]) / 0.3)
@@ -201,7 +228,13 @@ def _move(rows: np.ndarray, group: np.ndarray, bank: Bank, numbers: np.ndarray) 
 
 @bare_kernel
 def _record(
-    rows: np.ndarray, group: np.ndarray, priors: np.ndarray, bank: Bank, numbers: np.ndarray, origin: tuple[float, float], limits: tuple[int, int]
+    rows: np.ndarray,
+    group: np.ndarray,
+    priors: np.ndarray,
+    bank: Bank,
+    numbers: np.ndarray,
+    origin: tuple[float, float],
+    limits: tuple[int, int],
 ) -> None:
     """The posterior's peak is the spot's image; divided by the prior, it is what this frame says."""
     now, var = numbers[_NOW], numbers[_VAR]
@@ -231,7 +264,9 @@ def _without_weakest(size: int, numbers: np.ndarray) -> bool:
         if sureness < least:
             weakest, least = first, sureness
     for first in range(0, size * _EACH if weakest >= 0 else 0, _EACH):
-        apart = (now[first + _Y] - now[weakest + _Y]) ** 2 + (now[first + _X] - now[weakest + _X]) ** 2
+        apart = (now[first + _Y] - now[weakest + _Y]) ** 2 + (
+            now[first + _X] - now[weakest + _X]
+        ) ** 2
         if first != weakest and apart < nearest:
             host, nearest = first, apart
     if host < 0:
@@ -270,11 +305,19 @@ def fit(
     _start(rows, group, priors, bank, noise, numbers)
     value, miss, weight = pixels[_VALUE], pixels[_MISS], pixels[_WEIGHT]
     for i in range(count if numbers[_FIRM, _LEVEL] else 0):
-        pixels[_LEVEL, i], pixels[_LEVEL + 1, i], pixels[_LEVEL + 2, i] = 1, pixels[_DY, i], pixels[_DX, i]
+        pixels[_LEVEL, i], pixels[_LEVEL + 1, i], pixels[_LEVEL + 2, i] = (
+            1,
+            pixels[_DY, i],
+            pixels[_DX, i],
+        )
     down, across, bar, chi = pixels[_DY], pixels[_DX], np.inf, 0.0
     for attempt in range(2):
         for turn in range(3 + 3 * len(group)):
-            level, tilt_y, tilt_x = np.float32(now[_LEVEL]), np.float32(now[_LEVEL + 1]), np.float32(now[_LEVEL + 2])
+            level, tilt_y, tilt_x = (
+                np.float32(now[_LEVEL]),
+                np.float32(now[_LEVEL + 1]),
+                np.float32(now[_LEVEL + 2]),
+            )
             for i in range(count):
                 miss[i] = value[i] - level - tilt_y * down[i] - tilt_x * across[i]
             for m in range(len(group)):

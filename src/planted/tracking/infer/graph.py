@@ -98,7 +98,9 @@ class Graph:
         switches = beliefs.switches
         switches[-1] *= _share(self.starts, self.frames > 0)
         switches[:-1, -1] *= _share(self.ends, self.frames < len(self.stage.clock) - 1)
-        gaps = np.bincount(self.spans, self.chance * ~self.hidden, len(dynamics.gaps))[: len(dynamics.gaps)]
+        gaps = np.bincount(self.spans, self.chance * ~self.hidden, len(dynamics.gaps))[
+            : len(dynamics.gaps)
+        ]
         return Counts(switches, gaps, beliefs.modes)
 
     def locate_births(self) -> None:

@@ -20,7 +20,7 @@ from planted.core import progress
 from planted.tracking import rows as records
 from planted.tracking.drift import shared_moves
 from planted.tracking.infer import associate, clutter, faint, overlaps, paths, shapes, tubes
-from planted.tracking.infer.cells import find_cells
+from planted.tracking.infer.candidates import offered
 from planted.tracking.infer.detect import SURE, detect, rescore
 from planted.tracking.infer.graph import Stage
 from planted.tracking.infer.guess import guess
@@ -62,15 +62,19 @@ class Fit:
         The faint tracks, which are out of `scores` alone.
     tracks : rows
         The answer so far.
+    reach : float
+        The longest link between successive frames that is weighed.
     """
+
+    dynamics: Dynamics
+    reach: float
 
     def __init__(
         self, camera: Camera, clock: np.ndarray, rng: np.random.Generator, hint: Model | None = None
     ) -> None:
         self.camera, self.given, self.rng = camera, camera.given, rng
         self.tracks = self.tubes = records.blank()
-        self.dynamics: Dynamics | None = hint.dynamics if hint else None
-        self.reach = hint.reach if hint else 0.0
+        self.hint = hint
         with progress.stage("Measuring the background"):
             widest = max(spot.extent for spot in hint.spots) if hint else self.given.psf
             camera.whiten(widest or shapes.widest_spot(camera))
@@ -87,15 +91,20 @@ class Fit:
 
     @property
     def model(self) -> Model | None:
-        if self.dynamics is None or not len(self.tracks):
+        if not len(self.tracks):
             return None
         return Model(self.optics.spots, self.optics.shot, self.dynamics, self.reach)
 
     def run(self) -> "Fit":
         """Go round the loop."""
         self._first_law()
+        candidates = self.candidates()
+        if self.hint:
+            self.dynamics, self.reach = self.hint.dynamics, self.hint.reach
+        else:
+            self._first_dynamics(candidates)
         for turn in progress.steps(range(_ROUNDS), "Linking"):
-            self._associate()
+            self._associate(self.candidates() if turn else candidates)
             if turn:
                 self._untangle(relearn=turn == 1 or not self._mostly_faint())
             if turn + 1 == _ROUNDS or (turn and not self._is_faint().any()):
@@ -111,19 +120,24 @@ class Fit:
         light, dark = tracks["light"].astype(float), tracks["source"] == records.GAP
         rows = records.select(tracks, dark)
         pixels = pixels_of(rows["mean"], self.camera.noise.shape)
-        light[dark] = self.scores[(rows["frame"], *pixels)] / self.optics.main.gain[pixels].clip(1e-9)
+        light[dark] = self.scores[(rows["frame"], *pixels)] / self.optics.main.gain[pixels].clip(
+            1e-9
+        )
         return light
 
     def _learn_spots(self, hint: Model | None) -> None:
         camera = self.camera
         self.step, self.crowded = self.given.step, True
-        optics, sure = (Optics.of(hint.spots, camera, hint.shot), True) if hint else shapes.learn_spots(camera)
+        optics, sure = (
+            (Optics.of(hint.spots, camera, hint.shot), True) if hint else shapes.learn_spots(camera)
+        )
         if optics is None or not sure:
             start = guess(camera)
             if optics is None or start.sure:
                 self.step, self.crowded = start.step, start.sure
                 optics = self._against_noise([Spot.bell(start.psf, start.sign, camera.axes)], 0.0)
         self.optics = optics
+        self.cluttered, self.marginal = False, True
 
     def _against_noise(self, spots: list[Spot], shot: float) -> Optics:
         sample = shapes.some_frames(self.camera, 1_000_000)
@@ -138,7 +152,9 @@ class Fit:
             self.optics = self._against_noise(self.optics.spots, self.optics.shot)
         for turn in range(3):
             before = len(self.fitted)
-            self.fitted = detect(camera, self.optics, self.fitted, 4, refit=True, scores=self.scores)
+            self.fitted = detect(
+                camera, self.optics, self.fitted, 4, refit=True, scores=self.scores
+            )
             # The light of the spots that were missed had passed for background.
             scores = self.fitted["score"]
             missed = np.median(scores) * (len(scores) - before) if len(scores) else 0
@@ -150,8 +166,7 @@ class Fit:
     @property
     def _gain(self) -> float:
         """The strength of a spot of amplitude one, at a typical pixel."""
-        gains = self.optics.main.gain[::3, ::3]
-        return float(np.median(gains[gains > 0])) if gains.any() else 1.0
+        return self.optics.main.typical
 
     @property
     def _faintest(self) -> float:
@@ -163,9 +178,11 @@ class Fit:
         """If the fitted spots pile up at the threshold, they are only the brightest."""
         least = 0.8 * self._faintest / self._gain
         scores = self.fitted["score"][self.fitted["kind"] == 0]
+        sure = noise.tail(self.optics.main.skew) / SURE
+        self.marginal = len(scores) < 10 or np.quantile(scores, 0.7) < 7.5 * sure
         if self.given.amplitude:
             self.law = Amplitudes.like(np.array([self.given.amplitude / self.camera.unit]), least)
-        elif len(scores) > 3 and np.quantile(scores, 0.3) > noise.tail(self.optics.main.skew) + 0.6:
+        elif len(scores) > 3 and np.quantile(scores, 0.3) > (SURE + 0.6) * sure:
             self.law = Amplitudes.like(scores / self._gain, least)
         else:
             fainter = np.geomspace(2.0, 4.5, 10 + 3 * len(scores))
@@ -173,25 +190,12 @@ class Fit:
 
     def candidates(self) -> np.ndarray:
         """All that might be a sighting, sorted by frame."""
-        self.fitted["origin"] = np.arange(len(self.fitted))
-        optics, spots = self.optics, records.join([self.fitted])
-        gains = spots["score"] / spots["amplitude"]
-        spread = np.log(2 * np.pi * spots["seen_var"][:, -self.camera.axes :]).sum(axis=1) / 2
-        spots["evidence"] = self.law.evidence(spots["score"], gains.clip(1e-6), optics.main.skew) + spread
-        least = max(self.law.quantile(0.1) * self._gain - 2.2, 1.2)
-        least = max(least, self.law.quantile(0.5) * self._gain / 2.5, 2.5 * math.sqrt(self.correlation[1]))
-        parts = [spots, self.tubes]
-        if least < SURE and self.crowded:
-            cells = find_cells(self.scores, optics, self.law, least)
-            parts.append(records.select(cells, cells["evidence"] > 0))
-        return records.by_frame(records.join(parts))
+        least = max(1.2, 2.5 * math.sqrt(self.correlation[1])) if self.crowded else SURE
+        found = offered(self.fitted, self.scores, self.optics, self.law, least)
+        return records.by_frame(records.join([found, self.tubes]))
 
-    def _associate(self) -> None:
+    def _associate(self, candidates: np.ndarray) -> None:
         """Candidates become smoothed tracks, of which those that clutter could give are dropped."""
-        candidates = self.candidates()
-        if self.dynamics is None:
-            self._first_dynamics(candidates)
-        assert self.dynamics is not None
         if not len(candidates):
             self.tracks = candidates
             return
@@ -210,13 +214,15 @@ class Fit:
 
     def _untangle(self, *, relearn: bool) -> None:
         """Choose the modes that the tracks need, and settle identities where tracks met."""
-        assert self.dynamics is not None
         if not len(self.tracks):
             return
         if relearn:
             self.dynamics = paths.simplest(self.tracks, self.dynamics, self.stage)
         for _ in range(4):
-            before, self.tracks = self.tracks, overlaps.unswapped(self.tracks, self.dynamics, self.stage)
+            before, self.tracks = (
+                self.tracks,
+                overlaps.unswapped(self.tracks, self.dynamics, self.stage),
+            )
             if self.tracks is before:
                 break
         drift = shared_moves(self.tracks, self.stage.clock, self.stage.drift)
@@ -237,15 +243,29 @@ class Fit:
     def _real(self, tracks: np.ndarray) -> np.ndarray:
         if not len(tracks):
             return tracks
-        tubes.stamp_all(scene := self._scene(), self.tubes, 1.0)
-        standing = clutter.standing(tracks, self.scores, self.correlation, self.optics.main)
-        tubes.stamp_all(scene, self.tubes, -1.0)
+        # Where the model is known to fall short, faint tracks may be tiling one thing between them.
+        spot, scene = self.optics.main.spot, self._scene()
+        suspect = spot.misfit > 0 or spot.noise > 1.15 or not spot.gaussian or self.cluttered
+        held = (tracks["source"] == records.CELL) | (suspect & (tracks["source"] == records.TUBE))
+        tubes.stamp_all(scene, self.tubes[: len(self.tubes) * suspect], 1.0)
+        standing = clutter.standing(tracks, self.scores, self.correlation, self.optics.main, held)
+        tubes.stamp_all(scene, self.tubes[: len(self.tubes) * suspect], -1.0)
         # A few marks that never show twice in a row are as likely to be cosmic rays.
-        twice = (tracks["presence"][1:] * tracks["presence"][:-1] > 0.25) & ~records.is_last(tracks)[:-1]
+        twice = (tracks["presence"][1:] * tracks["presence"][:-1] > 0.25) & ~records.is_last(
+            tracks
+        )[:-1]
         twice &= np.linalg.norm(np.diff(tracks["mean"], axis=0), axis=1) < 5 * self.width
         convincing = standing > _CONVINCES
-        found = convincing[tracks["track"][:-1][twice]].any() or np.sum(tracks["score"][convincing[tracks["track"]]] > SURE) > 7
-        return records.keep_tracks(tracks, (standing > _STANDS) & found)
+        found = (
+            convincing[tracks["track"][:-1][twice]].any()
+            or np.sum(tracks["score"][convincing[tracks["track"]]] > SURE) > 7
+        )
+        # A track far fainter than the rest is of another population, and must convince alone.
+        strength = records.track_mean(tracks, tracks["score"], tracks["presence"])
+        odd = strength < min(0.6 * self.law.quantile(0.5) * self._gain, SURE)
+        return records.keep_tracks(
+            tracks, (standing > np.where(odd, _CONVINCES + 1, _STANDS)) & found
+        )
 
     def _first_dynamics(self, candidates: np.ndarray) -> None:
         """Learn from a part of the movie, with every kind of move allowed."""
@@ -275,17 +295,19 @@ class Fit:
         self.stage = self.stage._replace(area=stage.area)
 
     def _refit_motion(self) -> None:
-        assert self.dynamics is not None
         law = paths.learn_brightness(self.tracks, 1 / self._gain)
         self.dynamics = replace(self.dynamics, brightness=law)
         error = math.sqrt(float(np.quantile(self.tracks["var"][:, 1], 0.95)))
-        self.reach = min(self.reach, float(4.5 * self.dynamics.spread(1.0)) + 3 * error + 2 * self.width)
+        self.reach = min(
+            self.reach, float(4.5 * self.dynamics.spread(1.0)) + 3 * error + 2 * self.width
+        )
 
     def _levels(self, tracks: np.ndarray, trust: np.ndarray | float = 1.0) -> np.ndarray:
         """The (2, n) mean and variance of each row's amplitude, given its whole track."""
-        assert self.dynamics is not None
         law, presence = self.dynamics.brightness, tracks["presence"].clip(1e-3)
-        weights = np.where(np.isfinite(tracks["light_var"]), presence * trust, 0) / tracks["light_var"]
+        weights = (
+            np.where(np.isfinite(tracks["light_var"]), presence * trust, 0) / tracks["light_var"]
+        )
         mean = records.track_mean(tracks, tracks["light"], weights)
         # The luck of a faint track's path adds to the error of its light.
         level = self.law.posterior(mean, 2 / records.per_track(tracks, weights))
@@ -298,7 +320,9 @@ class Fit:
         light = np.where(weights * scale > 1e-4, tracks["light"], mean[tracks["track"]])
         out = kalman.smooth_gaussian(light, errors, moves, records.bounds(tracks), moves[:, 1:] * 0)
         level = np.maximum(level + out[:, kalman.MEAN] - mean[tracks["track"]], 0.35 * level)
-        level = np.maximum(level, 0.85 * np.minimum(self._trackable(tracks), 3)[tracks["track"]] / self._gain)
+        level = np.maximum(
+            level, 0.85 * np.minimum(self._trackable(tracks), 3)[tracks["track"]] / self._gain
+        )
         return np.stack([level, out[:, kalman.VAR] + (law.flicker + 1e-3) * scale])
 
     def _is_faint(self) -> np.ndarray:
@@ -313,7 +337,6 @@ class Fit:
         return (wanted & (records.per_track(tracks, ones) > 3))[tracks["track"]]
 
     def _trackable(self, tracks: np.ndarray) -> np.ndarray:
-        assert self.dynamics is not None
         ones, turning = np.ones(len(tracks)), 0.2 * np.sum(tracks["velocity"] ** 2, axis=1)
         step = np.sqrt(records.track_mean(tracks, tracks["assumed"] + turning, ones)) / self.width
         frames = records.per_track(tracks, ones) + min(self.dynamics.lifetime, 100)
@@ -331,7 +354,6 @@ class Fit:
 
     def _condition(self, turn: int) -> None:
         """Measure each frame again, refit what that changes, and search what is left."""
-        assert self.dynamics is not None
         tracks, weak = self.tracks, self._is_faint()
         strong = ~weak & (tracks["source"] == records.FITTED)
         if len(tracks):
@@ -339,7 +361,10 @@ class Fit:
             tracks["amplitude"][~strong] = self.levels[0, ~strong]
             self._refit_bright(strong)
             self._refit_law()
-            if not turn and (drift := shared_moves(tracks, self.stage.clock, self.stage.drift)).any():
+            if (
+                not turn
+                and (drift := shared_moves(tracks, self.stage.clock, self.stage.drift)).any()
+            ):
                 self._redrift(drift)
         weaklings = records.by_track(records.select(tracks, weak))
         others = records.select(tracks, ~weak & ~strong)
@@ -350,6 +375,9 @@ class Fit:
             scene = self._scene()
             tubes.stamp_all(scene, others, -1.0)
             self.correlation = clutter.correlations(self.scores, self.width)
+            self.cluttered = (
+                len(tracks) > 0 and self.correlation[1] > 0.05 and not self._mostly_faint()
+            )
             step = math.sqrt(self.dynamics.share @ self.dynamics.square)
             step = min(step, self.width) if len(tracks) else step
             known = len(records.bounds(weaklings)) - 1
@@ -359,7 +387,6 @@ class Fit:
 
     def _redrift(self, drift: np.ndarray) -> None:
         """Adopt a new drift, and refit the modes if it takes over some of their motion."""
-        assert self.dynamics is not None
         change = np.mean(np.diff(drift - self.stage.drift, axis=0) ** 2)
         self.stage = self.stage._replace(drift=drift)
         if change > 0.02 * (self.dynamics.share @ self.dynamics.square):
@@ -388,9 +415,9 @@ class Fit:
         """With the faint tracks drawn out of the frames, refit the background and the spot."""
         camera, spots = self.camera, self.optics.spots
         width = self.width
-        if spots[0].gaussian and not self.given.psf and len(weaklings) + len(others) > len(self.fitted):
+        if spots[0].gaussian and not self.given.psf and self.marginal:
             width = faint.width_of(records.join([weaklings, others]), spots[0], camera)
-        images = _mean_images(records.join([weaklings, others]), self.width, camera.axes)
+        images = faint.mean_images(records.join([weaklings, others]), self.width, camera.axes)
         self._draw(images, -1.0)
         camera.flatten()
         textured = clutter.remove_texture(camera, self.optics)
@@ -403,13 +430,12 @@ class Fit:
         draw_all(camera.residual, camera.width, images, old.bank, 1.0)
         ratio = old.main.spot.norm / self.optics.main.spot.norm
         weaklings["amplitude"] *= ratio
-        if changed and self.dynamics:
+        if changed:
             self.dynamics = replace(self.dynamics, brightness=Brightness())
         self.law = self.law._replace(values=self.law.values * ratio)
         self.stage = self.stage._replace(width=self.width)
 
     def _scene(self) -> tubes.Scene:
-        assert self.dynamics is not None
         dynamics = associate.without_returns(self.dynamics, self.given.gap)
         return faint.scene_of(self.scores, self.optics.main, dynamics, self.stage)
 
@@ -421,7 +447,6 @@ class Fit:
         return self._smooth_again(extend=True)
 
     def _smooth_again(self, *, extend: bool) -> float:
-        assert self.dynamics is not None
         self.tubes = faint.refined(self._scene(), faint.each(self.tubes), self.rng, extend=extend)
         if len(self.tubes) <= len(self.fitted):
             return 1.0
@@ -430,7 +455,6 @@ class Fit:
 
     def _finish(self) -> None:
         """Smooth the faint tracks until their step has settled, and cut all to their sightings."""
-        assert self.dynamics is not None
         if not len(self.tracks):
             return
         tracks, weak = self.tracks, self._is_faint()
@@ -449,16 +473,6 @@ class Fit:
         beyond = np.abs(tracks["mean"] - (size - 1) / 2) - size / 2 - np.sqrt(tracks["var"])
         tracks["presence"][beyond.max(axis=1) > 0] = 0
         self.tracks = self._real(records.trimmed(tracks))
-
-
-def _mean_images(rows: np.ndarray, width: float, axes: int) -> np.ndarray:
-    """Rows that draw the posterior mean of each one's spot."""
-    images = records.join([rows])
-    wider = 1 + images["var"][:, -axes:].mean(axis=1) / width**2
-    images["centre"], images["kind"], images["shape"] = images["mean"], 0, 0
-    images["shape"][:, 0] = np.minimum(np.log(wider) / 2, 1.5)
-    images["amplitude"] *= images["presence"] / wider ** (axes / 2)
-    return images
 
 
 def _part_of(candidates: np.ndarray, most: float) -> tuple[np.ndarray, float]:

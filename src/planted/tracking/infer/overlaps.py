@@ -23,12 +23,16 @@ def prolonged(tracks: np.ndarray, extent: float, length: int) -> np.ndarray:
     tips = [np.flatnonzero(records.is_first(tracks)), np.flatnonzero(records.is_last(tracks))]
     edges, parts = records.bounds(tracks), [tracks]
     for way, chosen in zip((-1, 1), tips, strict=True):
-        chosen = chosen[(tracks["frame"][chosen] != (length - 1) * (way > 0)) & (np.diff(edges) > 2)]
+        chosen = chosen[
+            (tracks["frame"][chosen] != (length - 1) * (way > 0)) & (np.diff(edges) > 2)
+        ]
         others = np.flatnonzero(np.isin(tracks["frame"], tracks["frame"][chosen] + way))
         if not len(others):
             continue
         tree = records.tree(tracks["frame"][others], tracks["mean"][others], 3 * extent)
-        places = np.column_stack([6 * extent * (tracks["frame"][chosen] + way), tracks["mean"][chosen]])
+        places = np.column_stack(
+            [6 * extent * (tracks["frame"][chosen] + way), tracks["mean"][chosen]]
+        )
         chosen = chosen[tree.query(places)[0] < 2.5 * extent]
         # No further than the particle is likely to stay behind its neighbour.
         counts = np.clip(4 * extent**2 / tracks["assumed"][chosen], 1, _FURTHEST).astype(int)
@@ -78,7 +82,9 @@ def shared(
         for k in range(part.start, part.stop):
             some = slice(edges[k], edges[k + 1])
             waiting = np.ones(some.stop - some.start, bool)
-            found.append(settle(camera, optics, frames[k], rows[some], waiting, least, work, priors[some]))
+            found.append(
+                settle(camera, optics, frames[k], rows[some], waiting, least, work, priors[some])
+            )
         return records.join(found)
 
     rows = records.join(thread_map(some_frames, slices(len(frames))))
@@ -98,7 +104,9 @@ def unswapped(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> np.ndarra
     pairs = np.sort(pairs, axis=1)
     pairs = pairs[np.lexsort([pairs[:, 0], pairs[:, 1] - pairs[:, 0]])]
     track = tracks["track"]
-    fresh = np.append(True, ((np.diff(pairs, axis=0) != 1) | (np.diff(track[pairs], axis=0) != 0)).any(axis=1))
+    fresh = np.append(
+        True, ((np.diff(pairs, axis=0) != 1) | (np.diff(track[pairs], axis=0) != 0)).any(axis=1)
+    )
     encounter = np.cumsum(fresh) - 1
     distance = np.linalg.norm(np.subtract(*tracks["mean"][pairs.T]), axis=1)
     closest = pairs[np.lexsort([distance, encounter])[fresh]]
@@ -110,7 +118,10 @@ def unswapped(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> np.ndarra
     through = ((names[before] == track[closest]) & (names[after] == track[closest])).all(axis=1)
     before, after, closest = before[through].T, after[through].T, closest[through]
     gain = sum(
-        (graph.bridges(before[k].copy(), after[1 - k].copy()) - graph.bridges(before[k].copy(), after[k].copy()))
+        (
+            graph.bridges(before[k].copy(), after[1 - k].copy())
+            - graph.bridges(before[k].copy(), after[k].copy())
+        )
         for k in (0, 1)
     )
     chosen = closest[np.asarray(gain) > 0.7]

@@ -28,7 +28,9 @@ def chained(tracks: np.ndarray, stage: Stage) -> tuple[Graph, np.ndarray]:
 def simplest(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> Dynamics:
     """The fewest modes that these tracks need, fitted to them."""
     lengths = np.diff(records.bounds(tracks))
-    wanted = (lengths > 1) & (np.arange(len(lengths)) % (1 + lengths[lengths > 1].sum() // _ROWS) == 0)
+    wanted = (lengths > 1) & (
+        np.arange(len(lengths)) % (1 + lengths[lengths > 1].sum() // _ROWS) == 0
+    )
     graph = chained(records.keep_tracks(tracks, wanted), stage)[0]
     if not len(graph.spans):
         return dynamics
@@ -38,28 +40,41 @@ def simplest(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> Dynamics:
     directed = [mode for mode in order if full.speed[mode]]
     families = [full] + [_diffusing(full)] * (len(order) > 1 or bool(directed))
     families += [full.merged([[int(np.argmax(full.share))]])] * (len(order) > 1)
-    families += [full.merged([[mode] for mode in diffusive])] * (len(diffusive) > 1 and bool(directed))
-    if len(order) > 1 and directed:
-        leader = max(directed, key=full.share.__getitem__)
-        families.append(full.merged([[leader, *(mode for mode in order if mode != leader)]]))
+    families += [full.merged([[mode] for mode in diffusive])] * (
+        len(diffusive) > 1 and bool(directed)
+    )
     families.append(full.running())
-    misleading = np.sum(np.where((graph.rows["source"] == records.FITTED) & (graph.rows["score"] > 7), *_ROW_COSTS))
+    misleading = np.sum(
+        np.where((graph.rows["source"] == records.FITTED) & (graph.rows["score"] > 7), *_ROW_COSTS)
+    )
     fitted, merits = [], []
     for family in families:
         fitted.append(graph.learn(family, 5))
         graph.propagate(fitted[-1])
-        size = len(family.share) + np.count_nonzero(family.speed) / 2
-        cost = _MODE_COST * size + (misleading if len(family.share) > 1 else _ROW_COSTS[0] * (size - 1) * len(graph.spans))
+        size = (
+            1.5
+            if family is families[-1]
+            else len(family.share) + np.count_nonzero(family.speed) / 2
+        )
+        cost = _MODE_COST * size + (
+            misleading if size >= 2 else _ROW_COSTS[0] * (size - 1) * len(graph.spans)
+        )
         merits.append(graph.normaliser.sum() - cost)
     best = fitted[int(np.argmax(merits))].pruned()
     # Births and gaps are those of the whole movie, and not of these few tracks.
     switches = best.switches.copy()
-    switches[-1] = np.append(dynamics.switches[-1, :-1].sum() * best.share, dynamics.switches[-1, -1])
+    switches[-1] = np.append(
+        dynamics.switches[-1, :-1].sum() * best.share, dynamics.switches[-1, -1]
+    )
     return replace(best, switches=switches, gaps=dynamics.gaps, lifetime=dynamics.lifetime)
 
 
 def _diffusing(dynamics: Dynamics) -> Dynamics:
-    one = replace(dynamics, speed=0 * dynamics.speed, square=dynamics.square + dynamics.speed * (not dynamics.known_step))
+    one = replace(
+        dynamics,
+        speed=0 * dynamics.speed,
+        square=dynamics.square + dynamics.speed * (not dynamics.known_step),
+    )
     return one.merged([list(range(len(dynamics.share)))])
 
 
@@ -74,14 +89,20 @@ def learn_brightness(tracks: np.ndarray, noise: float) -> Brightness:
     for lag in 1, 5:
         both = seen[lag:] & seen[:-lag] & (tracks["track"][lag:] == tracks["track"][:-lag])
         changes = (value[lag:] - value[:-lag])[both] ** 2 / 2
-        covariances.append(np.mean(np.minimum(changes, 7 * np.median(changes) / 0.455)) if len(changes) > 30 else np.nan)
+        covariances.append(
+            np.mean(np.minimum(changes, 7 * np.median(changes) / 0.455))
+            if len(changes) > 30
+            else np.nan
+        )
     if np.isnan(covariances[0]):
         return Brightness()
     soon, late = covariances[0], np.fmax(covariances[1], covariances[0])
     spread = float(np.var(value[seen]) - soon)
     if spread < 0.05 * soon:
         return Brightness()
-    wander = max((late - soon) / 4 - 0.02 * soon, 0) if np.isfinite(covariances[1]) else 0.1 * spread
+    wander = (
+        max((late - soon) / 4 - 0.02 * soon, 0) if np.isfinite(covariances[1]) else 0.1 * spread
+    )
     flicker = max(soon - wander - float(np.median(var[seen])), 0)
     return Brightness(knee, mean, spread, flicker, math.exp(-wander / spread - 1e-4))
 
@@ -106,17 +127,25 @@ def smooth(
     chances *= kind == mode[:, None]
     square = chances @ dynamics.square / chances.sum(axis=1)
     time = np.append(np.diff(stage.clock), 1)[tracks["frame"]]
-    memory = dynamics.persistence[mode] * (np.diff(mode, prepend=-1) == 0) * ~records.is_first(tracks)
+    memory = (
+        dynamics.persistence[mode] * (np.diff(mode, prepend=-1) == 0) * ~records.is_first(tracks)
+    )
     moves = np.column_stack([time, square * time, memory, dynamics.speed[mode] * (1 - memory**2)])
     places, edges = stage.places(tracks, "seen"), records.bounds(tracks)
     score = curvature = 0.0
     for k, axis in enumerate(range(2 - stage.axes, 2)):
-        noise, normal = tracks["seen_var"][:, axis].astype(float), rng.standard_normal((len(tracks), 3))
+        noise, normal = (
+            tracks["seen_var"][:, axis].astype(float),
+            rng.standard_normal((len(tracks), 3)),
+        )
         out = kalman.smooth_gaussian(places[:, k].copy(), noise, moves, edges, normal)
         shift = stage.drift[tracks["frame"], k]
         tracks["mean"][:, axis] = out[:, kalman.MEAN] + shift
         tracks["sample"][:, axis] = out[:, kalman.SAMPLE] + shift
-        tracks["var"][:, axis], tracks["velocity"][:, axis] = out[:, kalman.VAR], out[:, kalman.VELOCITY]
+        tracks["var"][:, axis], tracks["velocity"][:, axis] = (
+            out[:, kalman.VAR],
+            out[:, kalman.VELOCITY],
+        )
         score += time * (out[:, kalman.PULL] ** 2 - out[:, kalman.CURVATURE]) / 2
         curvature += time * out[:, kalman.CURVATURE] / stage.axes
     tracks["assumed"] = square

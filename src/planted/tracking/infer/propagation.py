@@ -223,7 +223,9 @@ def bridge(
             speed += (v + miss * lever * var / spread) ** 2 / axes
         weight *= _density(square, spread, axes)
         if var > 0 and weight > 0:
-            weight *= math.exp(min(clash / 2, 20.0)) * math.sqrt(a * b * var * modes.speed[m]) ** axes
+            weight *= (
+                math.exp(min(clash / 2, 20.0)) * math.sqrt(a * b * var * modes.speed[m]) ** axes
+            )
         out[m, 0] = weight
         out[m, 1] = time * (square / spread - axes) / (2 * spread)
         # Neighbouring links share their noise, so a chain knows more than the sum of its links.

@@ -26,6 +26,8 @@ class Filter:
     ----------
     gain : (H, padded)
         The score of a spot of amplitude one at each pixel.
+    typical : float
+        Its median.
     """
 
     def __init__(self, spot: Spot, camera: Camera) -> None:
@@ -34,12 +36,16 @@ class Filter:
         # The rim of a profile adds more time than signal.
         tails = np.cumsum((image**2).sum(axis=0)) / (image**2).sum()
         rim = min(int(np.sum(tails < 2e-4)), image.shape[1] // 2 - 1)
-        image = image[rim * (len(image) > 1) :, rim:][: -rim * (len(image) > 1) or None, : -rim or None]
+        image = image[rim * (len(image) > 1) :, rim:][
+            : -rim * (len(image) > 1) or None, : -rim or None
+        ]
         down, sizes, across = np.linalg.svd(image / np.linalg.norm(image))
         rank = 1 + int(np.sum(np.cumsum(sizes**2) < _KEPT))
         signs = np.sign(down[len(down) // 2, :rank] + 1e-30)
         self.terms = [(sizes[k] * across[k] * signs[k], down[:, k] * signs[k]) for k in range(rank)]
-        self.skew = camera.skew * spot.sign * float(np.sum(np.abs(image) ** 3) / np.sum(image**2) ** 1.5)
+        self.skew = (
+            camera.skew * spot.sign * float(np.sum(np.abs(image) ** 3) / np.sum(image**2) ** 1.5)
+        )
         self._prepare(self.present)
         squares = [(np.square(image).sum(axis=axis) / np.sum(image**2)) for axis in (0, 1)]
         cover = Blur(self.present.shape, *squares).each(self.present)
@@ -48,6 +54,8 @@ class Filter:
         usable = (cover > 0.2) & (np.arange(cover.shape[1]) < camera.width)
         self.scale = usable / (np.sqrt(np.maximum(cover, 0.2)) * noise)
         self.gain = np.float32(self.response[0]) * cover * self.scale
+        some = self.gain[::3, ::3]
+        self.typical = float(np.median(some[some > 0])) if some.any() else 1.0
 
     def _prepare(self, present: np.ndarray) -> None:
         self.blurs = [Blur(present.shape, *term) for term in self.terms]
@@ -69,8 +77,13 @@ class Filter:
         taps = sum(np.outer(down, across) for across, down in self.terms)
         spectrum = 1.0
         for part in image, taps:
-            padded = np.pad(part, [(0, size - own) for size, own in zip(shape, part.shape, strict=True)])
-            spectrum = spectrum * fft.rfft2(np.roll(padded, [-(own // 2) for own in part.shape], (0, 1))).real
+            padded = np.pad(
+                part, [(0, size - own) for size, own in zip(shape, part.shape, strict=True)]
+            )
+            spectrum = (
+                spectrum
+                * fft.rfft2(np.roll(padded, [-(own // 2) for own in part.shape], (0, 1))).real
+            )
         if self.spot.haze:
             squares = fft.fftfreq(shape[0])[:, None] ** 2 + fft.rfftfreq(side) ** 2
             spectrum = spectrum * -np.expm1(-2 * (np.pi * self.spot.haze) ** 2 * squares)
@@ -181,7 +194,9 @@ def local_excess(plane: np.ndarray, scale: np.ndarray, y: float, x: float, width
     stride = max(int(width), 1)
     squares, count = 0.0, 1e-9
     for row in range(max(int(y - reach), 0), min(int(y + reach) + 1, len(plane)), stride):
-        for column in range(max(int(x - reach), 0), min(int(x + reach) + 1, plane.shape[1]), stride):
+        for column in range(
+            max(int(x - reach), 0), min(int(x + reach) + 1, plane.shape[1]), stride
+        ):
             squares += min(plane[row, column], 0) ** 2
             count += scale[row, column] > 0
     samples = count * (stride / (2.5 * width)) ** (2 if len(plane) > 1 else 1)

@@ -36,7 +36,11 @@ def settle(
     order = np.argsort(spots["centre"][:, 1], kind="stable")
     priors = np.zeros((len(spots), 2, 3)) if priors is None else priors
     model = camera.noise, optics.gains, optics.bank
-    scratch = np.empty(fitting.GROUP, int), np.empty(fitting.GROUP, int), np.empty((fitting.GROUP, 3))
+    scratch = (
+        np.empty(fitting.GROUP, int),
+        np.empty(fitting.GROUP, int),
+        np.empty((fitting.GROUP, 3)),
+    )
     _settle(camera.residual[frame], spots, order, state, priors, *model, least, work, scratch)
     return records.select(spots, state != DROPPED)
 
@@ -59,7 +63,7 @@ def _one(spot: Any, other: Any, bank: Bank) -> bool:
     """Is a spot only a part of a stronger one, whose shape is free?"""
     kind = bank.numbers[other.kind]
     apart = min(extents(spot, other.centre, bank), extents(other, spot.centre, bank))
-    if kind[kinds.SIZE_SD] > 0.2:  # Where sizes vary, only a dip between them tells two from one.
+    if kind[kinds.SIZE_SD] > 0.16:  # Where sizes vary, only a dip between them tells two from one.
         return apart < 2.6
     return apart < 1.1 and (spot.kind != other.kind or kind[kinds.MISFIT] > 0.03)
 
@@ -107,7 +111,11 @@ def _settle(
             for near in range(low, high):
                 other = spots[order[near]]
                 free = WAITING <= state[order[near]] <= RESTING and size < fitting.GROUP
-                if free and abs(other.centre[0] - spot.centre[0]) < reach and _overlap(spot, other, bank) > _JOINT:
+                if (
+                    free
+                    and abs(other.centre[0] - spot.centre[0]) < reach
+                    and _overlap(spot, other, bank) > _JOINT
+                ):
                     group[size], ranks[size], state[order[near]] = order[near], near, RESTING + 1
                     size += 1
             before[m, 0], before[m, 1] = spot.centre[0], spot.centre[1]
@@ -124,20 +132,27 @@ def _settle(
             for axis in range(2):
                 spot.seen_var[axis] *= 1 + 6 / max(spot.score, 3) ** 2
             known = priors[group[m], 1, 0] > 0
-            kept = spot.score > least[spot.kind] and spot.light > 0.45 * priors[group[m], 0, 0] * (spot.source != records.FITTED)
+            kept = spot.score > least[spot.kind] and spot.light > 0.45 * priors[group[m], 0, 0] * (
+                spot.source != records.FITTED
+            )
             # In a corner, a spot can hardly be told from the background's slope.
-            kept &= size > 1 or spot.light**2 > 1.5 * spot.light_var
+            kept &= size > 1 or spot.light**2 > 2 * spot.light_var
             for k in range(0 if known else size):
                 other = spots[group[k]]
                 kept &= not (other.amplitude > spot.amplitude and _one(spot, other, bank))
-            state[group[m]], lost = RESTING if kept else DROPPED, lost or (spot.amplitude > 0 and not kept)
+            state[group[m]], lost = (
+                RESTING if kept else DROPPED,
+                lost or (spot.amplitude > 0 and not kept),
+            )
             if kept:
                 draw(plane, width, spot, bank, -1.0)
         for m in range(size):
             spot, kind = spots[group[m]], bank.numbers[spots[group[m]].kind]
             moved = abs(spot.centre[0] - before[m, 0]) + abs(spot.centre[1] - before[m, 1])
             change = abs(spot.amplitude * (state[group[m]] != DROPPED) - before[m, 2])
-            change = (change + spot.amplitude * moved / kind[kinds.WIDTH]) * kind[kinds.NORM] / noise
+            change = (
+                (change + spot.amplitude * moved / kind[kinds.WIDTH]) * kind[kinds.NORM] / noise
+            )
             low, high = _window(spots, order, ranks[m], reach)
             for near in range(low, high):
                 other, outside = spots[order[near]], True

@@ -36,7 +36,9 @@ _RINGS, _RING = 24, 0.3
 def some_frames(camera: Camera, pixels: int) -> Camera:
     """A copy of frames spread over the movie, of about this many pixels."""
     length = len(camera.residual)
-    count = min(max(round(pixels / camera.frames[0].size), 1), length, 24 if camera.axes > 1 else 400)
+    count = min(
+        max(round(pixels / camera.frames[0].size), 1), length, 24 if camera.axes > 1 else 400
+    )
     # Steps of the golden ratio cannot fall in with lasers that take turns.
     chosen = np.unique((np.arange(count) * 0.618 % 1 * length).astype(int))
     return camera.holding(camera.residual[chosen if count < length else np.arange(length)])
@@ -123,7 +125,11 @@ def _recurs(camera: Camera, optics: Optics, kind: int) -> bool:
     places = np.column_stack([1e4 * rows["frame"], rows["centre"]])
     tree, early = KDTree(places), places[rows["frame"] < len(few.frames) - 2]
     own = np.minimum(tree.query(early, k=2)[0][:, 1], camera.width / 4)
-    shares = [np.mean(tree.query(early + np.array([1e4 * lag, 0, 0]))[0] < 0.5 * own) for lag in (1, 2) if len(early)]
+    shares = [
+        np.mean(tree.query(early + np.array([1e4 * lag, 0, 0]))[0] < 0.5 * own)
+        for lag in (1, 2)
+        if len(early)
+    ]
     return len(early) > 1 and max(shares) > 0.3 + 0.5 / math.sqrt(len(early))
 
 
@@ -368,12 +374,20 @@ def _with_misfit(spot: Spot, sample: Camera, rows: np.ndarray) -> Spot:
     angles = np.linspace(0, 2 * np.pi, 8 if spot.axes > 1 else 2, endpoint=False)
     ring = spot.extent * np.column_stack([np.sin(angles), np.cos(angles)])
     places = rows["centre"][:, None] + np.concatenate([1.5 * ring, 2.5 * ring])
-    left = scores[(np.repeat(rows["frame"], places.shape[1]), *pixels_of(places.reshape(-1, 2), one.gain.shape))]
+    left = scores[
+        (
+            np.repeat(rows["frame"], places.shape[1]),
+            *pixels_of(places.reshape(-1, 2), one.gain.shape),
+        )
+    ]
     squares = np.mean(left.reshape(len(rows), -1) ** 2, axis=1)
     excess = float(_median((squares - 1.3) / strength**2, np.minimum(strength, 60) ** 2))
     misfit = min(3 * math.sqrt(max(excess, 0)), 0.15)
     # Spots that stray from the profile also stray in shape, now and then by far more than usual.
-    size, ellipticity = max(spot.size_sd, misfit), max(spot.ellipticity_sd, misfit * (spot.axes > 1))
+    size, ellipticity = (
+        max(spot.size_sd, misfit),
+        max(spot.ellipticity_sd, misfit * (spot.axes > 1)),
+    )
     return replace(spot, misfit=misfit, size_sd=size, ellipticity_sd=ellipticity)
 
 

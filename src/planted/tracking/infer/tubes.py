@@ -73,7 +73,15 @@ def _cubic(place: float) -> tuple[int, float, float, float, float]:
 
 @bare_kernel
 def _look(
-    scene: Scene, frame: int, y: float, x: float, pitch: float, amplitude: float, lines: np.ndarray, out: np.ndarray, seen: np.ndarray
+    scene: Scene,
+    frame: int,
+    y: float,
+    x: float,
+    pitch: float,
+    amplitude: float,
+    lines: np.ndarray,
+    out: np.ndarray,
+    seen: np.ndarray,
 ) -> None:
     """The scores, and the log likelihood ratio, in the window whose middle site is at y and x."""
     plane, (height, width) = scene.scores[frame], scene.gain.shape
@@ -111,7 +119,13 @@ def _look(
 
 @bare_kernel
 def _extend(
-    scene: Scene, tip: Any, way: int, pitch: float, work: np.ndarray, lines: np.ndarray, path: np.ndarray
+    scene: Scene,
+    tip: Any,
+    way: int,
+    pitch: float,
+    work: np.ndarray,
+    lines: np.ndarray,
+    path: np.ndarray,
 ) -> int:
     """Filter on from a row until the particle is lost. Write the mean position in each further
     frame to `path`, and return how many are worth keeping."""
@@ -126,10 +140,22 @@ def _extend(
     frame, count = tip.frame, 0
     while 0 <= frame + way < len(scene.scores) and level > best - _LOST and count < kept + 40:
         time = scene.clock[frame + way] - scene.clock[frame]
-        y += down * pitch + time * tip.velocity[0] + scene.drift[frame + way, 0] - scene.drift[frame, 0]
-        x += across * pitch + time * tip.velocity[1] + scene.drift[frame + way, 1] - scene.drift[frame, 1]
+        y += (
+            down * pitch
+            + time * tip.velocity[0]
+            + scene.drift[frame + way, 0]
+            - scene.drift[frame, 0]
+        )
+        x += (
+            across * pitch
+            + time * tip.velocity[1]
+            + scene.drift[frame + way, 1]
+            - scene.drift[frame, 1]
+        )
         frame += way
-        window.advance(belief, down, across, max(tip.assumed * abs(time) / pitch**2, 1e-4), rows, tiles)
+        window.advance(
+            belief, down, across, max(tip.assumed * abs(time) / pitch**2, 1e-4), rows, tiles
+        )
         _look(scene, frame, y, x, pitch, tip.amplitude, lines, likelihood, seen)
         level += window.exponentiate(likelihood, rows)
         window.product(belief, likelihood, 1 / mass, rows, belief)
@@ -152,7 +178,10 @@ def _smooth(
 ) -> float:
     """Smooth a tube that is not stamped, and return its log odds."""
     count, rows = len(tube), SIDE if scene.gain.shape[0] > 1 else 1
-    likelihood, seen = np.zeros((count, SIDE, SIDE), np.float32), np.zeros((count, SIDE, SIDE), np.float32)
+    likelihood, seen = (
+        np.zeros((count, SIDE, SIDE), np.float32),
+        np.zeros((count, SIDE, SIDE), np.float32),
+    )
     chain, middles, out = np.zeros((count, 5)), np.empty((count, 2)), np.zeros((count, 13))
     for t in range(count):
         row = tube[t]
@@ -169,7 +198,17 @@ def _smooth(
         births = scene.birth / (scene.death if row.frame == 0 else 1)
         chain[t, window.BIRTH] = births * (pitch * pitch if rows > 1 else pitch)
         chain[t, window.DEATH] = 1 if row.frame == len(scene.scores) - 1 else scene.death
-        _look(scene, row.frame, middles[t, 0], middles[t, 1], pitch, row.amplitude, lines, likelihood[t], seen[t])
+        _look(
+            scene,
+            row.frame,
+            middles[t, 0],
+            middles[t, 1],
+            pitch,
+            row.amplitude,
+            lines,
+            likelihood[t],
+            seen[t],
+        )
     evidence = window.smooth_window(likelihood, chain, (scene.off, scene.on), rows, uniform, out)
     for t in range(count):
         row, found = tube[t], out[t]
@@ -226,7 +265,11 @@ def refine(
             at_k = added - 1 - k if way < 0 else k
             out[count] = tip
             row = out[count]
-            row.frame, row.mean[0], row.mean[1] = tip.frame + way * (at_k + 1), path[at_k, 0], path[at_k, 1]
+            row.frame, row.mean[0], row.mean[1] = (
+                tip.frame + way * (at_k + 1),
+                path[at_k, 0],
+                path[at_k, 1],
+            )
             count += 1
         for t in range(len(track) if way < 0 else 0):
             out[count] = track[t]

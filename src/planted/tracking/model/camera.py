@@ -82,18 +82,25 @@ class Camera:
         grain = clipped_rms(np.diff(pairs, axis=1)) / math.sqrt(2)
         grain = max(grain, defects.roughness(pairs.reshape(-1, pairs.shape[-1])), 1e-4)
         self.noise, self.skew = grain / gain, noise.skewness(pairs / grain)
-        flat = pixels._replace(
-            mean=(pixels.mean - self.static) * gain, variance=pixels.variance * gain**2
-        )
-        self.hide(hot := defects.hot(flat, grain))
+        self.present = np.zeros(self.residual.shape[1:], np.float32)
+        self.present[:, : self.width] = pixels.share * ~blank
+        hot = self.hide_hot(pixels._replace(mean=pixels.mean - self.static))
         flashes = defects.remove_flashes(self.residual, self.noise, noise.tail(self.skew))
         # Stripes are judged only now, since a hot pixel would pass for one.
         if hot.any() or flashes > 20 or any(self.stripes):
             self.stripes = [False, False]
             self.flatten()
-        self.present = np.zeros(self.residual.shape[1:], np.float32)
-        self.present[:, : self.width] = pixels.share * ~(hot | blank)
-        self.notes |= {"bad_pixels": int(hot.sum()), "flashes": flashes}
+        self.notes["flashes"] = flashes
+
+    def hide_hot(self, pixels: defects.PixelHistory) -> np.ndarray:
+        """Hide the pixels whose flattened history shows them to be hot or dead, and return them."""
+        even = pixels._replace(
+            mean=pixels.mean / self.noise, variance=pixels.variance / self.noise**2
+        )
+        self.hide(hot := defects.hot(even, 1.0))
+        self.present[:, : self.width][hot] = 0
+        self.notes["bad_pixels"] = self.notes.get("bad_pixels", 0) + int(hot.sum())
+        return hot
 
     def hide(self, pixels: np.ndarray) -> None:
         """Treat these pixels as missing in every frame."""

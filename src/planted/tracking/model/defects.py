@@ -106,7 +106,9 @@ def blank(pixels: PixelHistory) -> np.ndarray:
     from scipy import ndimage
 
     regions = ndimage.label(ndimage.binary_opening(still, np.ones((min(len(still), 9), 9))))[0]
-    edge = np.concatenate([regions[:, [0, -1]].ravel(), regions[[0, -1] * (len(still) > 1)].ravel()])
+    edge = np.concatenate(
+        [regions[:, [0, -1]].ravel(), regions[[0, -1] * (len(still) > 1)].ravel()]
+    )
     return np.isin(regions, edge[edge > 0])
 
 

@@ -99,11 +99,24 @@ class Dynamics:
         return replace(one, switches=switches, gaps=gaps, lifetime=100.0)
 
     def running(self) -> "Dynamics":
-        """One directed mode, in which most of the present motion is a steady velocity."""
-        square = self.share @ (self.square + self.speed)
-        one = self.merged([list(range(len(self.share)))])
-        kept = one.square if self.known_step else np.array([square / 3])
-        return replace(one, square=kept, speed=np.array([square / 2]), persistence=np.array([_STEADY]))
+        """Most of the present motion as a steady velocity, and a brief mode in which that turns."""
+        directed = self.share @ self.speed
+        square = self.share @ self.square
+        speed = directed + square / 2
+        square = square if self.known_step else square / 2
+        dying, births = self.share @ self.switches[:-1, -1], self.switches[-1]
+        turns = np.array([[0.997, 0.003], [0.9, 0.1]]) * (1 - dying)
+        switches = np.vstack(
+            [np.insert(turns, 2, dying, axis=1), [births[:-1].sum(), 1e-12, births[-1]]]
+        )
+        return replace(
+            self,
+            square=np.array([square, square + speed * (not self.known_step)]),
+            speed=np.array([speed, 0.0]),
+            persistence=np.array([_STEADY, 0.0]),
+            switches=switches,
+            share=np.array([0.997, 0.003]),
+        )
 
     def knowing(self, step: float | None) -> "Dynamics":
         """With the step held fixed, if one is given."""
@@ -114,7 +127,10 @@ class Dynamics:
         links, score, information, speed = counts.modes.T
         share = (links + 0.02) / (links + 0.02).sum()
         switches = counts.switches.copy()
-        switches[:-1] += np.append(0.3 * share, 0.3) + _STAY * np.eye(len(share), len(share) + 1)
+        switches[:-1] += (
+            np.append(0.3 * share, 0.3)
+            + _STAY * np.eye(len(share), len(share) + 1) * (share > 0.01)[:, None]
+        )
         switches[:-1] /= switches[:-1].sum(axis=1, keepdims=True)
         switches[-1] = (switches[-1] + np.append(0.5 * share, 0.02)) / volume
         births = counts.switches[-1].sum() + 1
@@ -166,7 +182,9 @@ class Dynamics:
                     group.append(mode)
                     break
             else:
-                groups += [[mode]] * int(self.share[mode] > 0.004)
+                # Runs need one other mode to turn in, however rare.
+                needed = not self.speed[mode] and all(self.speed[group[0]] for group in groups)
+                groups += [[mode]] * int(needed or self.share[mode] > 0.004)
         return self.merged(groups)
 
     def spread(self, time: np.ndarray | float) -> np.ndarray:

@@ -1,7 +1,8 @@
-"""Candidates too faint to fit: the score map, cut along its valleys into cells.
+"""All that might be a sighting: the fitted spots, and cells of the score map.
 
-Each cell offers the likelihood ratio of a spot anywhere in it, with the mean and the variance of
-that place. Cells do not overlap, so one spot cannot feed two tracks.
+Spots too faint to fit are found by cutting the score map along its valleys. Each cell offers the
+likelihood ratio of a spot anywhere in it, with the mean and the variance of that place. Cells do
+not overlap, so one spot cannot feed two tracks.
 """
 
 import math
@@ -11,15 +12,34 @@ import numpy as np
 from planted.core.jit import bare_kernel
 from planted.core.threads import slices, thread_map
 from planted.tracking import rows as records
+from planted.tracking.infer.detect import SURE
 from planted.tracking.infer.scores import Optics, find_peaks
 from planted.tracking.model.amplitude import Amplitudes
 
 
-def find_cells(scores: np.ndarray, optics: Optics, law: Amplitudes, least: float) -> np.ndarray:
+def offered(
+    fitted: np.ndarray, scores: np.ndarray, optics: Optics, law: Amplitudes, least: float
+) -> np.ndarray:
+    """The candidates, each with its evidence under this law of amplitudes.
+
+    Cells must score `least`, and are offered only as far down as the law makes them worth it.
+    """
+    spots, one = records.join([fitted]), optics.main
+    spots["origin"] = np.arange(len(spots))
+    gains = (spots["score"] / spots["amplitude"]).clip(1e-6)
+    spread = np.log(2 * np.pi * spots["seen_var"][:, -one.spot.axes :]).sum(axis=1) / 2
+    spots["evidence"] = law.evidence(spots["score"], gains, one.skew) + spread
+    least = max(least, law.quantile(0.1) * one.typical - 2.2, law.quantile(0.5) * one.typical / 2.5)
+    if least >= SURE:
+        return spots
+    cells = _cells(scores, optics, law, least)
+    return records.join([spots, records.select(cells, cells["evidence"] > 0)])
+
+
+def _cells(scores: np.ndarray, optics: Optics, law: Amplitudes, least: float) -> np.ndarray:
     """The cells of (T, H, W) scores that peak above `least`."""
     one = optics.main
-    typical = float(np.median(one.gain[one.gain > 0]))
-    slopes = law.quantile(0.2) * typical, law.quantile(0.8) * typical
+    slopes = law.quantile(0.2) * one.typical, law.quantile(0.8) * one.typical
     reach = math.ceil(2 * one.spot.width)
 
     def some_frames(part: slice) -> np.ndarray:
@@ -32,7 +52,9 @@ def find_cells(scores: np.ndarray, optics: Optics, law: Amplitudes, least: float
             found.append(cells)
         return records.join(found)
 
-    cells = records.join(thread_map(some_frames, slices(len(scores), None if scores.shape[1] > 1 else 1)))
+    cells = records.join(
+        thread_map(some_frames, slices(len(scores), None if scores.shape[1] > 1 else 1))
+    )
     gains = optics.gain_at(cells)
     cells["evidence"] += law.evidence(cells["score"], gains, one.skew)
     cells["light"], cells["light_var"] = cells["light"] / gains, gains**-2

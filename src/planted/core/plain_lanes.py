@@ -1,0 +1,42 @@
+"""The operations of `lanes` in NumPy, for running kernels with Numba switched off."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+def twins(count: int) -> dict[str, Callable[..., Any]]:
+    """Each operation by its name, for vectors of `count` lanes."""
+
+    def span(array: np.ndarray, index: tuple[int, ...], length: int = count) -> np.ndarray:
+        start = int(np.dot([int(at) for at in index], array.strides)) // array.itemsize
+        return array.reshape(-1)[start : start + length]
+
+    def store(array: np.ndarray, index: tuple[int, ...], value: np.ndarray) -> None:
+        span(array, index)[:] = value
+
+    def store_within(line: np.ndarray, start: int, value: np.ndarray) -> None:
+        line[start : start + count] = value[: len(line) - start]
+
+    def load_within(line: np.ndarray, start: int) -> np.ndarray:
+        value = np.zeros(count, line.dtype)
+        value[: len(line) - start] = line[start : start + count]
+        return value
+
+    def full(value: Any) -> np.ndarray:
+        return np.zeros(count, np.float32) + value
+
+    return {
+        "load": lambda array, index: span(array, index).copy(),
+        "store": store,
+        "load_within": load_within,
+        "store_within": store_within,
+        "full": full,
+        "ramp": lambda: np.arange(count, dtype=np.float32),
+        "exp": lambda value: full(np.exp(np.minimum(value, 87.0))),
+        "maximum": lambda left, right: full(np.maximum(left, right)),
+        "if_below": lambda left, right, then, other: full(np.where(left < right, then, other)),
+        "total": np.sum,
+        "largest": np.max,
+    }
