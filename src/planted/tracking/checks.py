@@ -61,5 +61,9 @@ def _misfit(fit: Fit, light: np.ndarray, left: np.ndarray) -> float:
     left, light = (fine.each(planes) - wide.each(planes) for planes in (left, light))
     near = wide.each(light * light)
     weight = np.minimum(near / (0.1 * np.quantile(near[near >= 1e-3 * near.max()], 0.8) + 1e-30), 1)
-    excess = max(np.sum(weight * (left * left - variance)), 0)
-    return float(np.sqrt(excess / (np.sum(light * light) + 1e-30)))
+    excess, power = left * left - variance, np.sum(light * light) + 1e-30
+    # Clutter that is as strong away from the spots is their background, and counts for half.
+    apart = (weight < 0.1) & (camera.present > 0)
+    usual = max(float(np.mean(excess[apart])), 0) if apart.any() else 0.0
+    on_spots = max(np.sum(weight * excess), 0)
+    return float(np.sqrt(max(on_spots - usual * weight.sum(), on_spots / 4) / power))

@@ -11,7 +11,7 @@ CELL, FITTED, TUBE, GAP = range(4)
 """What measured a row: a peak of the score map, a fit to the pixels, the lattice smoother along
 its track, or nothing. Only fitted spots are taken out of the residual."""
 
-ROW = np.dtype(
+_FIELDS = np.dtype(
     [(name, "i4") for name in ("frame", "track", "kind", "source", "origin")]
     # The spot's image: its centre; its peak; and its log size and two ellipticities.
     + [("centre", "f8", 2), ("amplitude", "f4"), ("shape", "f4", 3)]
@@ -28,6 +28,7 @@ ROW = np.dtype(
     + [("velocity", "f4", 2), ("assumed", "f4"), ("slope", "f4"), ("precision", "f4")],
     align=True,
 )
+ROW = np.dtype((np.record, _FIELDS))
 _BYTES = np.dtype((np.void, ROW.itemsize))
 
 

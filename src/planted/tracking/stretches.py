@@ -59,7 +59,7 @@ def track_stretches(
     for read, owned in progress.steps(plan(len(raw), raw.shape[1] * raw.shape[2]), "Tracking"):
         fit = Fit(Camera(raw, read, given), clock[read], rng, hint).run()
         hint, tracks = fit.model or hint, fit.tracks
-        done = _in_data_units(fit)
+        done, (notes, spots, residual) = _in_data_units(fit), checks.examine(fit)
         done["frame"] += read.start
         tracks["frame"] += read.start
         names = named + np.arange(len(records.bounds(tracks)) - 1)
@@ -69,7 +69,6 @@ def track_stretches(
         shared = records.select(tracks, tracks["frame"] >= 2 * owned.stop - read.stop)
         done = done[(done["frame"] >= owned.start) & (done["frame"] < owned.stop)]
         moves = np.diff(fit.stage.drift, axis=0, prepend=0)[owned.start - read.start :]
-        notes, spots, residual = checks.examine(fit)
         stretches.append(Stretch(done, moves[: owned.stop - owned.start], notes, spots, residual))
         del fit  # Before its successor takes as much memory again.
     return stretches

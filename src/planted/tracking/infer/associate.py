@@ -24,7 +24,7 @@ def associate(
 ) -> tuple[Graph, Dynamics]:
     """Weigh the links between candidates sorted by frame, refitting the dynamics `rounds` times."""
     places, frames = stage.places(candidates, "centre"), candidates["frame"]
-    reach *= math.sqrt(max(np.diff(stage.clock).max(), 1))
+    reach *= math.sqrt(np.diff(stage.clock).max(initial=1))
     # Among faint candidates, a link that passes many others could never be believed.
     crowd = len(candidates) / (stage.area * (np.ptp(frames) + 1))
     short = min(reach, max(1.3 * crowd ** (-1 / stage.axes), 6 * stage.width))
@@ -37,8 +37,8 @@ def associate(
             [pairs, far[:, np.linalg.norm(np.subtract(*places[far]), axis=1) > short]]
         )
     graph = Graph(candidates, pairs, stage)
-    graph.propagate(dynamics)
-    graph.propagate(dynamics)
+    for _ in range(1 + (len(pairs[0]) > 2 * len(candidates))):
+        graph.propagate(dynamics)
     for spell in [2, rounds - 2] if rounds > 3 else [rounds]:
         kept = (graph.chance > _NEGLIGIBLE) & (graph.spans == 1)
         if rounds:
@@ -130,8 +130,8 @@ def bridged(dynamics: Dynamics, gap: int | None) -> np.ndarray:
     spans = np.arange(len(dynamics.gaps))
     if gap is not None:
         return spans <= gap + 1
-    nearby = np.convolve(np.pad(dynamics.gaps[2:], 2, "edge"), [1, 2, 3, 2, 1], "valid") / 9
-    blinks = nearby > 2.2 * dynamics.gaps[LONGEST_GAP + 2 :].mean()
+    soon, late = dynamics.gaps[2 : LONGEST_GAP + 2], dynamics.gaps[LONGEST_GAP + 2 :]
+    blinks = (dynamics.gaps[2:] > 4 * late.mean()) | (soon.mean() > 3 * late.mean())
     return np.append([True, True], blinks) & (spans <= LONGEST_GAP + 1)
 
 

@@ -18,7 +18,7 @@ from planted.tracking.model.camera import Camera
 from planted.tracking.model.spot import RADII
 
 _LAGS = np.array([1, 2, 4, 8, 16])
-_RUN = 8
+_RUN, _FEW = 8, 3
 _TEXTURE = 0.22
 """A fixed image is subtracted where its scores have this sd, against the noise of one frame."""
 _SHORTEST = 8
@@ -76,13 +76,10 @@ def standing(
     total, moment = (np.interp(frames - 1, lags, np.append(0, sums)) for sums in (total, moment))
     excess = 2 * (total - moment / frames) / frames
     # Clutter has high peaks, but no long path through it stays as high.
-    spread = sum(
-        records.track_mean(tracks, axis**2, presence)
-        - records.track_mean(tracks, axis, presence) ** 2
-        for axis in tracks["mean"].T
-    )
-    excess *= 0.3 + 0.7 / np.sqrt(np.maximum(1.3 * np.asarray(spread) / width**2, 1))
-    variance = (1 / frames + excess) * (1 + correlation[1] * (frames > 1))
+    excess *= 0.3 + 0.7 / np.sqrt(np.maximum(1.3 * _spread(tracks) / width**2, 1))
+    # Noise that lingers a little offers a path new luck every few frames, however long it is.
+    brief = max(correlation[1] - correlation[min(8, len(correlation) - 1)], 0)
+    variance = np.maximum((1 / frames + excess) * (1 + brief * (frames > 1)), brief)
     score = records.track_mean(tracks, tracks["score"], presence)
     doubtful = records.track_mean(tracks, tracks["source"] != records.FITTED, presence) > 0.3
     if doubtful.any():
@@ -124,3 +121,21 @@ def _surroundings(
     runs = tracks.take(starts)
     error = 1 / np.sqrt(records.per_track(runs, counts**2))
     return records.track_mean(runs, excess, counts) - error
+
+
+def scenery(tracks: np.ndarray, camera: Camera, width: float) -> np.ndarray:
+    """Which tracks are parts of a fixed image: they never move, are too few to be a population,
+    and stand out no more than the rest of that image does."""
+    still = _spread(tracks) < (0.25 * width) ** 2
+    light = records.track_mean(tracks, tracks["light"], tracks["presence"])
+    still &= light < 2.5 * camera.texture_contrast
+    return still & (still.sum() <= _FEW)
+
+
+def _spread(tracks: np.ndarray) -> np.ndarray:
+    """The variance of each track's positions, summed over the axes."""
+    presence = tracks["presence"]
+    centres = np.array([records.track_mean(tracks, axis, presence) for axis in tracks["mean"].T]).T
+    return records.track_mean(
+        tracks, np.sum((tracks["mean"] - centres[tracks["track"]]) ** 2, axis=1), presence
+    )

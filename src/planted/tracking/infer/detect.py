@@ -181,7 +181,7 @@ def _cast_halos(
     for index in range(len(spots)):
         spot = spots[index]
         kind, score = bank.numbers[spot.kind], strength(spot, gains, width)
-        extent = kind[kinds.EXTENT] * math.exp(max(spot.shape[0], 0))
+        extent = kind[kinds.EXTENT] * math.exp(max(spot["shape"][0], 0))
         photons = bank.shot * spot.amplitude * max(bank.profiles[spot.kind, 0], 0)
         near = 0.6 * photons / at(sd, width, spot.centre) ** 2 + lasting * (_ROUGH * score) ** 2
         far = lasting * (kind[kinds.MISFIT] * score) ** 2

@@ -53,7 +53,7 @@ def _gather(
     metrics = pixels[_SLOPE]
     for m in range(len(group)):
         row = rows[group[m]]
-        a, b, c = metric_of(row.shape, bank.numbers[row.kind, kinds.REACH])
+        a, b, c = metric_of(row["shape"], bank.numbers[row.kind, kinds.REACH])
         metrics[3 * m], metrics[3 * m + 1], metrics[3 * m + 2] = a, b, c
         first, last = rows_within(row.centre[0], a, b, c, len(plane))
         top, bottom = min(top, first), max(bottom, last)
@@ -202,7 +202,10 @@ def _start(
         for axis in range(3):
             spread = kind[kinds.ELLIPTICITY_SD if axis else kinds.SIZE_SD]
             if spread > 0:
-                now[first + _SIZE + axis], firm[first + _SIZE + axis] = row.shape[axis], spread**-2
+                now[first + _SIZE + axis], firm[first + _SIZE + axis] = (
+                    row["shape"][axis],
+                    spread**-2,
+                )
         for p in range(_LEVEL, _ALL if kind[kinds.HAZE] > 0 else 0):
             firm[p] = 1e-3 / noise**2
 
@@ -252,7 +255,7 @@ def _record(
                 row.centre[p - 1], row.seen[p - 1], row.seen_var[p - 1] = value, alone, 1 / own
             else:
                 row.light, row.light_var = alone, 1 / own
-            row.shape[p] = now[first + _SIZE + p]
+            row["shape"][p] = now[first + _SIZE + p]
 
 
 @bare_kernel

@@ -38,7 +38,7 @@ _FAINT = 6.5
 """A track of less strength than this has frames whose likelihood is no Gaussian."""
 _STANDS, _CONVINCES = 4.0, 6.0
 """In sds of noise and clutter: the mean score that every track needs, and that one of them does."""
-_LESSON = 5000
+_LESSON = 3000
 """Candidates enough to learn the dynamics from, if they are bright."""
 
 
@@ -136,8 +136,8 @@ class Fit:
             if optics is None or start.sure:
                 self.step, self.crowded = start.step, start.sure
                 optics = self._against_noise([Spot.bell(start.psf, start.sign, camera.axes)], 0.0)
-        self.optics = optics
-        self.cluttered, self.marginal = False, True
+        self.optics, self.shown = optics, self.crowded
+        self.cluttered, self.marginal, self.reachable = False, True, FAINTEST
 
     def _against_noise(self, spots: list[Spot], shot: float) -> Optics:
         sample = shapes.some_frames(self.camera, 1_000_000)
@@ -171,8 +171,7 @@ class Fit:
     @property
     def _faintest(self) -> float:
         """The strength that is worth a search: enough to gather evidence, and above the clutter."""
-        lasting = self.correlation[min(4, len(self.correlation) - 1)]
-        return max(FAINTEST, 6.5 * math.sqrt(lasting) - 0.5)
+        return max(self.reachable, 5 * math.sqrt(self.correlation[1]) - 0.3)
 
     def _first_law(self) -> None:
         """If the fitted spots pile up at the threshold, they are only the brightest."""
@@ -201,7 +200,7 @@ class Fit:
             return
         # The rows of tubes were smoothed with these dynamics, and cannot correct them.
         frozen = 2 * len(self.tubes) > len(self.tracks)
-        tracks, self.dynamics = self._linked(candidates, self.dynamics, 0 if frozen else 2)
+        tracks, self.dynamics = self._linked(candidates, self.dynamics, 0 if frozen else 1)
         self.tracks = self._real(tracks)
         if len(self.tracks):
             self._refit_motion()
@@ -250,22 +249,24 @@ class Fit:
         tubes.stamp_all(scene, self.tubes[: len(self.tubes) * suspect], 1.0)
         standing = clutter.standing(tracks, self.scores, self.correlation, self.optics.main, held)
         tubes.stamp_all(scene, self.tubes[: len(self.tubes) * suspect], -1.0)
-        # A few marks that never show twice in a row are as likely to be cosmic rays.
-        twice = (tracks["presence"][1:] * tracks["presence"][:-1] > 0.25) & ~records.is_last(
-            tracks
-        )[:-1]
-        twice &= np.linalg.norm(np.diff(tracks["mean"], axis=0), axis=1) < 5 * self.width
-        convincing = standing > _CONVINCES
-        found = (
-            convincing[tracks["track"][:-1][twice]].any()
-            or np.sum(tracks["score"][convincing[tracks["track"]]] > SURE) > 7
-        )
         # A track far fainter than the rest is of another population, and must convince alone.
         strength = records.track_mean(tracks, tracks["score"], tracks["presence"])
         odd = strength < min(0.6 * self.law.quantile(0.5) * self._gain, SURE)
+        wanted = standing > np.where(odd, _CONVINCES + 1, _STANDS)
+        wanted &= ~clutter.scenery(tracks, self.camera, self.width)
         return records.keep_tracks(
-            tracks, (standing > np.where(odd, _CONVINCES + 1, _STANDS)) & found
+            tracks, wanted & self._any(tracks, wanted & (standing > _CONVINCES))
         )
+
+    def _any(self, tracks: np.ndarray, convincing: np.ndarray) -> bool:
+        """Is there anything at all? Brief marks count only if they showed a spot's shape, and are
+        many or show twice in a row; otherwise they are as likely to be electrons or cosmic rays."""
+        sightings = records.per_track(tracks, tracks["presence"] > 0.5)
+        if not self.shown:
+            return bool(np.any(convincing & (sightings > 4)))
+        moves = np.linalg.norm(np.diff(tracks["mean"], axis=0, append=0), axis=1)
+        twice = records.per_track(tracks, (moves < 5 * self.width) & ~records.is_last(tracks)) > 0
+        return bool(np.any(convincing & twice) or convincing @ sightings > 7)
 
     def _first_dynamics(self, candidates: np.ndarray) -> None:
         """Learn from a part of the movie, with every kind of move allowed."""
@@ -277,11 +278,16 @@ class Fit:
         spacing = ((len(candidates) + 1) / volume) ** (-1 / stage.axes)
         self.reach = min(max(1.2 * spacing, 6 * self.width), 30 * self.width, self.camera.width / 3)
         self.dynamics = Dynamics.broad(self.width, self.reach, density, gap, self.given.step)
-        lesson, share = _part_of(candidates, _LESSON * (1 + 5 * cells))
+        lesson, share = _part_of(candidates, _LESSON * (1 + 6 * cells))
+        self.dynamics = _doubting(
+            self.dynamics,
+            records.select(lesson, lesson["score"] > SURE),
+            stage.axes * (not self.marginal),
+        )
         self.stage = stage._replace(area=stage.area * share)
         tracks = lesson
         if len(lesson):
-            tracks, self.dynamics = self._linked(lesson, self.dynamics, 9)
+            tracks, self.dynamics = self._linked(lesson, self.dynamics, 7)
         if len(tracks := self._real(tracks)):
             self.stage = self.stage._replace(drift=shared_moves(tracks, stage.clock, stage.drift))
             self.dynamics = paths.simplest(tracks, self.dynamics, self.stage)
@@ -381,6 +387,11 @@ class Fit:
             step = math.sqrt(self.dynamics.share @ self.dynamics.square)
             step = min(step, self.width) if len(tracks) else step
             known = len(records.bounds(weaklings)) - 1
+            if known:  # Slow particles in long movies can be fainter.
+                least = trackable(
+                    np.array(step / self.width), np.array(len(self.scores)), self.camera.axes
+                )
+                self.reachable = float(np.clip(least, 1.0, FAINTEST))
             new = faint.searched(scene, step, self._faintest, known, self.rng)
             tubes.stamp_all(scene, others, 1.0)
             self.tubes = records.join([self.tubes, new])
@@ -485,3 +496,20 @@ def _part_of(candidates: np.ndarray, most: float) -> tuple[np.ndarray, float]:
     across = candidates["centre"][:, 1]
     low, high = np.quantile(across[early], [0.5 - share / 2, 0.5 + share / 2])
     return records.select(candidates, early & (across >= low) & (across <= high)), share
+
+
+def _doubting(dynamics: Dynamics, spots: np.ndarray, axes: int) -> Dynamics:
+    """Start with as few lasting particles as the spots' successors suggest.
+
+    A wide enough step links unrelated blinks at little cost, and learning would be slow to leave it.
+    """
+    if len(spots) < 100 or not axes:
+        return dynamics
+    chance = 1 / (1 + 2**axes)
+    lasting = (shapes.recurrence(spots) - chance) / (1 - chance)
+    switches = dynamics.switches.copy()
+    if lasting < 0.07:
+        switches[-1] *= np.append(np.full(len(dynamics.share), 0.1), 100)
+    return replace(
+        dynamics, switches=switches, lifetime=1.0 if lasting < 0.07 else dynamics.lifetime
+    )

@@ -10,7 +10,7 @@ from planted.tracking.infer.graph import Graph, Stage, brightness
 from planted.tracking.model.dynamics import Brightness, Dynamics
 from planted.transfer import kalman
 
-_ROWS = 3000
+_ROWS = 2000
 """Enough sightings to choose the modes from."""
 _MODE_COST, _ROW_COSTS = 6.0, (0.02, 0.1)
 """A further mode must gain this much log evidence, and this much for each fitted spot and each
@@ -49,7 +49,7 @@ def simplest(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> Dynamics:
     )
     fitted, merits = [], []
     for family in families:
-        fitted.append(graph.learn(family, 5))
+        fitted.append(graph.learn(family, 5 if family is families[-1] else 3))
         graph.propagate(fitted[-1])
         size = (
             1.5
@@ -79,32 +79,31 @@ def _diffusing(dynamics: Dynamics) -> Dynamics:
 
 
 def learn_brightness(tracks: np.ndarray, noise: float) -> Brightness:
-    """Fit the chain of brightness to its covariances along tracks. `noise` is a typical error."""
-    seen = tracks["presence"] > 0.5
-    knee = 3 * noise
+    """Fit the chain of brightness to its changes along tracks. `noise` is a typical error."""
+    seen, knee = tracks["presence"] > 0.5, 3 * noise
     value, var = brightness(tracks, knee)
     if seen.any():
         seen &= var < 2 * np.median(var[seen])
-    covariances, mean = [], float(np.mean(value[seen])) if seen.any() else 0.0
-    for lag in 1, 5:
+    halves = {}
+    for lag in 1, 2, 5, 30:
         both = seen[lag:] & seen[:-lag] & (tracks["track"][lag:] == tracks["track"][:-lag])
-        changes = (value[lag:] - value[:-lag])[both] ** 2 / 2
-        covariances.append(
-            np.mean(np.minimum(changes, 7 * np.median(changes) / 0.455))
-            if len(changes) > 30
-            else np.nan
-        )
-    if np.isnan(covariances[0]):
+        if len(changes := (value[lag:] - value[:-lag])[both] ** 2 / 2) > 30:
+            halves[lag] = np.mean(np.minimum(changes, 15 * np.median(changes))), len(changes)
+    if not halves:
         return Brightness()
-    soon, late = covariances[0], np.fmax(covariances[1], covariances[0])
+    soon = halves.pop(first := min(halves))[0]
+    rates = [
+        (late - soon * (1 + 3 / math.sqrt(count))) / (lag - first)
+        for lag, (late, count) in halves.items()
+    ]
     spread = float(np.var(value[seen]) - soon)
-    if spread < 0.05 * soon:
+    if spread < 0.02 * soon:
         return Brightness()
-    wander = (
-        max((late - soon) / 4 - 0.02 * soon, 0) if np.isfinite(covariances[1]) else 0.1 * spread
-    )
+    wander = max(0.0, *rates) if rates else 0.1 * spread
     flicker = max(soon - wander - float(np.median(var[seen])), 0)
-    return Brightness(knee, mean, spread, flicker, math.exp(-wander / spread - 1e-4))
+    return Brightness(
+        knee, float(np.mean(value[seen])), spread, flicker, math.exp(-wander / spread - 1e-4)
+    )
 
 
 def smooth(

@@ -48,7 +48,7 @@ def settle(
 @bare_kernel
 def strength(spot: Any, gains: np.ndarray, width: int) -> float:
     """A fitted spot's score, against the noise alone."""
-    larger = math.exp(min(spot.shape[0], 0.3) * (1 if gains.shape[1] > 1 else 0.5))
+    larger = math.exp(min(spot["shape"][0], 0.3) * (1 if gains.shape[1] > 1 else 0.5))
     return spot.amplitude * at(gains[spot.kind], width, spot.centre) * larger
 
 
@@ -96,7 +96,9 @@ def _settle(
     (group, ranks, before), width, reach = scratch, sd.shape[1], 0.0
     for index in range(len(spots)):
         spot = spots[index]
-        longest = math.exp(spot.shape[0]) * (1 + 0.6 * (abs(spot.shape[1]) + abs(spot.shape[2])))
+        longest = math.exp(spot["shape"][0]) * (
+            1 + 0.6 * (abs(spot["shape"][1]) + abs(spot["shape"][2]))
+        )
         reach = max(reach, 4.5 * bank.numbers[spot.kind, kinds.EXTENT] * longest)
         if spot.score == 0:
             draw(plane, width, spot, bank, -1.0)

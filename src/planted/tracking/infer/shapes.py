@@ -116,21 +116,23 @@ def _through_the_crowd(sample: Camera, optics: Optics, rows: np.ndarray, drawn: 
 def _recurs(camera: Camera, optics: Optics, kind: int) -> bool:
     """Single electrons and cosmic rays are as sharp as the narrowest particles, but have no
     successor: the nearest in the next frames is no nearer than the nearest in their own."""
-    from scipy.spatial import KDTree
-
     if optics.spots[kind].width > _SHARP:
         return True
     few = camera.holding(camera.residual[: max(_PIXELS // camera.frames[0].size, 4)].copy())
     rows = detect(few, Optics([optics.filters[kind]], optics.shot), records.blank(), 1)
-    places = np.column_stack([1e4 * rows["frame"], rows["centre"]])
-    tree, early = KDTree(places), places[rows["frame"] < len(few.frames) - 2]
-    own = np.minimum(tree.query(early, k=2)[0][:, 1], camera.width / 4)
-    shares = [
-        np.mean(tree.query(early + np.array([1e4 * lag, 0, 0]))[0] < 0.5 * own)
-        for lag in (1, 2)
-        if len(early)
-    ]
-    return len(early) > 1 and max(shares) > 0.3 + 0.5 / math.sqrt(len(early))
+    return len(rows) > 3 and recurrence(rows) > 0.3 + 0.7 / math.sqrt(len(rows))
+
+
+def recurrence(rows: np.ndarray) -> float:
+    """The share of spots with one in the next frame, or the one after, at less than half the
+    distance to the nearest in their own. By chance it is a fifth, in two dimensions."""
+    tree = records.tree(rows["frame"], rows["centre"], 1e4)
+    early = tree.data[rows["frame"] < max(rows["frame"].max() - 1, 1)]
+    if not len(early):
+        return 0.0
+    own = np.minimum(tree.query(early, k=2)[0][:, 1], 100)
+    later = (tree.query(early + np.array([2e4 * lag, 0, 0]))[0] for lag in (1, 2))
+    return max(float(np.mean(distance < 0.5 * own)) for distance in later)
 
 
 def _alike(before: list[Spot], after: list[Spot], tolerance: float) -> bool:
@@ -220,11 +222,9 @@ def _refitted(sample: Camera, rows: np.ndarray, spots: list[Spot]) -> Optics:
 
 def _examples(sample: Camera, rows: np.ndarray, kind: int, spot: Spot) -> np.ndarray:
     """The rows of one kind that are furthest from their neighbours and the edges."""
-    from scipy.spatial import KDTree
-
-    places = np.column_stack([1e4 * rows["frame"], rows["centre"]])
+    tree = records.tree(rows["frame"], rows["centre"], 1e4)
     own = np.flatnonzero(rows["kind"] == kind)
-    room = KDTree(places).query(places[own], k=2)[0][:, 1]
+    room = tree.query(tree.data[own], k=2)[0][:, 1]
     inner = rows["centre"][own, -sample.axes :]
     edge = np.minimum(inner, np.array(sample.noise.shape[-sample.axes :]) - 1 - inner).min(axis=1)
     room = np.minimum(np.minimum(room, 2 * edge), 2 * spot.reach)
@@ -318,10 +318,10 @@ def _add_rings(
     _, height, width = planes.shape
     for index in range(len(rows)):
         row, old = rows[index], drawn[index]
-        a, b, c = metric_of(row.shape, reach)
-        d, e, f = metric_of(old.shape, reach)
+        a, b, c = metric_of(row["shape"], reach)
+        d, e, f = metric_of(old["shape"], reach)
         last, (y, x) = len(profile) - 2, (row.centre[0], row.centre[1])
-        half = 1.2 * _RINGS * ring * math.exp(row.shape[0])
+        half = 1.2 * _RINGS * ring * math.exp(row["shape"][0])
         for line in range(max(int(y - half), 0), min(int(y + half) + 1, height)):
             for column in range(max(int(x - half), 0), min(int(x + half) + 1, width)):
                 dy, dx, value = line - y, column - x, planes[row.frame, line, column]

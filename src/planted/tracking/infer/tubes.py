@@ -46,12 +46,12 @@ class Scene(NamedTuple):
 def _stamp(scene: Scene, row: Any, sign: float) -> None:
     """A row's mean image, which the doubt about its place has widened."""
     if row.presence > 0.01:
-        wider = 1 + max(row.var[0], row.var[1]) / (2 * scene.width**2)
+        wider = 1 + max(row["var"][0], row["var"][1]) / (2 * scene.width**2)
         thinner = wider if scene.gain.shape[0] > 1 else math.sqrt(wider)
         width = scene.gain.shape[1]
-        peak = sign * row.presence * row.amplitude * at(scene.gain, width, row.mean) / thinner
+        peak = sign * row.presence * row.amplitude * at(scene.gain, width, row["mean"]) / thinner
         reach = scene.reach * math.sqrt(wider)
-        stamp_round(scene.scores[row.frame], width, row.mean, reach, scene.response, peak)
+        stamp_round(scene.scores[row.frame], width, row["mean"], reach, scene.response, peak)
 
 
 @bare_kernel
@@ -134,8 +134,8 @@ def _extend(
     for row in range(rows):
         for column in range(SIDE):
             square = (row - _MIDDLE) ** 2 * (rows > 1) + (column - _MIDDLE) ** 2
-            belief[row, column] = math.exp(-square / max(2 * tip.var[1] / pitch**2, 1.0)) + 1e-12
-    y, x, down, across = tip.mean[0], tip.mean[1], 0.0, 0.0
+            belief[row, column] = math.exp(-square / max(2 * tip["var"][1] / pitch**2, 1.0)) + 1e-12
+    y, x, down, across = tip["mean"][0], tip["mean"][1], 0.0, 0.0
     mass, level, best, kept = window.moments(belief, rows, found), 0.0, 0.0, 0
     frame, count = tip.frame, 0
     while 0 <= frame + way < len(scene.scores) and level > best - _LOST and count < kept + 40:
@@ -187,12 +187,12 @@ def _smooth(
         row = tube[t]
         for axis in range(2):
             # The lattice itself moves with the velocity and the drift, and windows by whole sites.
-            middles[t, axis] = row.mean[axis]
+            middles[t, axis] = row["mean"][axis]
             if t:
                 time = scene.clock[row.frame] - scene.clock[row.frame - 1]
                 ahead = middles[t - 1, axis] + time * tube[t - 1].velocity[axis]
                 ahead += scene.drift[row.frame, axis] - scene.drift[row.frame - 1, axis]
-                chain[t - 1, axis] = round((row.mean[axis] - ahead) / pitch)
+                chain[t - 1, axis] = round((row["mean"][axis] - ahead) / pitch)
                 chain[t - 1, window.VARIANCE] = max(tube[t - 1].assumed * time / pitch**2, 1e-4)
                 middles[t, axis] = ahead + chain[t - 1, axis] * pitch
         births = scene.birth / (scene.death if row.frame == 0 else 1)
@@ -217,10 +217,10 @@ def _smooth(
         row.evidence = found[window.LOG_RATIO]
         for axis in range(0 if rows > 1 else 1, 2):
             origin = middles[t, axis] - _MIDDLE * pitch
-            row.centre[axis] = row.mean[axis] = origin + pitch * found[window.MEAN + axis]
+            row.centre[axis] = row["mean"][axis] = origin + pitch * found[window.MEAN + axis]
             row.sample[axis] = origin + pitch * found[window.SAMPLE + axis]
-            row.var[axis] = pitch**2 * max(found[window.VAR + axis], 1 / 12)
-        gain = max(at(scene.gain, scene.gain.shape[1], row.mean), 1e-6)
+            row["var"][axis] = pitch**2 * max(found[window.VAR + axis], 1 / 12)
+        gain = max(at(scene.gain, scene.gain.shape[1], row["mean"]), 1e-6)
         row.light, row.light_var = row.score / gain, gain**-2
         usual = (row.amplitude * gain / scene.width) ** 2 / 2
         for axis in range(0 if rows > 1 else 1, 2):
@@ -228,8 +228,8 @@ def _smooth(
             before = middles[t, axis] + pitch * (found[window.PRIOR_MEAN + axis] - _MIDDLE)
             row.prior[axis], row.prior_var[axis] = before, prior
             # A frame that widens the posterior has no Gaussian, so it keeps its pull alone.
-            own = 1 / max(1 / row.var[axis] - 1 / prior, 0.3 * min(usual, 1 / prior), 1e-3)
-            miss = (row.mean[axis] - before) * (prior + own) / prior
+            own = 1 / max(1 / row["var"][axis] - 1 / prior, 0.3 * min(usual, 1 / prior), 1e-3)
+            miss = (row["mean"][axis] - before) * (prior + own) / prior
             row.seen[axis], row.seen_var[axis] = before + miss, own
             row.evidence += 0.5 * (math.log(2 * math.pi * (prior + own)) + miss**2 / (prior + own))
         row.slope = found[window.SCORE] / pitch**2
@@ -251,7 +251,7 @@ def refine(
     stamp_all(scene, track, 1.0)
     spread = weight = 0.0
     for t in range(len(track)):
-        spread += (track[t].presence + 1e-3) / max(track[t].var[1], 1e-4)
+        spread += (track[t].presence + 1e-3) / max(track[t]["var"][1], 1e-4)
         weight += track[t].presence + 1e-3
     pitch = max(1.1 * math.sqrt(weight / spread), 0.7 * math.sqrt(track[len(track) // 2].assumed))
     pitch = min(max(pitch, 0.12 * scene.width), 0.8 * scene.width)
@@ -265,7 +265,7 @@ def refine(
             at_k = added - 1 - k if way < 0 else k
             out[count] = tip
             row = out[count]
-            row.frame, row.mean[0], row.mean[1] = (
+            row.frame, row["mean"][0], row["mean"][1] = (
                 tip.frame + way * (at_k + 1),
                 path[at_k, 0],
                 path[at_k, 1],

@@ -42,7 +42,7 @@ class Camera:
         self.residual = np.zeros((span.stop - span.start, height, padded), np.float32)
         self.frames = self.residual[..., : self.width]
         self.axes = 2 if height > 1 else 1
-        self.stripes = [False, False]
+        self.stripes, self.texture_contrast = [False, False], 0.0
         self.static = np.zeros((height, self.width), np.float32)
         self._copy(raw, span)
 
@@ -97,7 +97,7 @@ class Camera:
         even = pixels._replace(
             mean=pixels.mean / self.noise, variance=pixels.variance / self.noise**2
         )
-        self.hide(hot := defects.hot(even, 1.0))
+        self.hide(hot := defects.hot(even))
         self.present[:, : self.width][hot] = 0
         self.notes["bad_pixels"] = self.notes.get("bad_pixels", 0) + int(hot.sum())
         return hot
@@ -151,6 +151,7 @@ class Camera:
         for frame, share in zip(self.frames, shares / shares.mean(), strict=True):
             frame -= np.float32(share) * image
         self.static += image
+        self.texture_contrast = max(self.texture_contrast, float(np.quantile(np.abs(image), 0.99)))
         self.notes["texture_removed"] = True
 
     def describe(self) -> dict[str, Any]:

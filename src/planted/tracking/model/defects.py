@@ -79,19 +79,19 @@ def _sharp(centre: np.ndarray, sides: np.ndarray, error: float) -> np.ndarray:
     return ((height > 5 * error + _SHARP * np.maximum(spill + error, 0)) & ~narrow_spot).any(axis=0)
 
 
-def hot(pixels: PixelHistory, grain: float) -> np.ndarray:
-    """Pixels of a flattened movie that are offset, or noisy, as their neighbours are not."""
+def hot(pixels: PixelHistory) -> np.ndarray:
+    """Pixels of a flattened movie with a noise of one, that are offset, or noisy, as their neighbours are not."""
     mean = pixels.mean
-    error = max(grain / math.sqrt(pixels.frames), roughness(mean))
+    error = max(1 / math.sqrt(pixels.frames), roughness(mean))
     # A narrow particle that passes by raises the mean too, but not steadily.
-    usual = max(float(np.median(np.nan_to_num(pixels.variance[::3, ::3]))), grain**2)
+    usual = max(float(np.median(np.nan_to_num(pixels.variance[::3, ::3]))), 1.0)
     offset = (np.abs(mean) > 5 * error) & (pixels.variance < 5 * usual + 0.1 * mean**2)
     places = np.nonzero(offset)
     centre, near, far = mean[places], _sides(mean, places), _sides(mean, places, 2)
     # Beside a bright spot the background's fit is off, so ask against the surroundings too.
     offset[places] = _sharp(centre, near, error) & _sharp(centre - far, near - far, error)
     factor = 4 + 40 / pixels.frames
-    noisy = (pixels.variance > factor * grain**2) & (pixels.frames > 30)
+    noisy = (pixels.variance > factor) & (pixels.frames > 30)
     places = np.nonzero(noisy)
     noisy[places] = pixels.variance[places] > factor * _sides(pixels.variance, places).min(axis=0)
     # Where light is so scarce that one photon makes a pixel stand out, none is at fault.

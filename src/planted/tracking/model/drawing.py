@@ -22,7 +22,7 @@ def metric_of(shape: np.ndarray, reach: float) -> tuple[float, float, float]:
 @bare_kernel
 def extents(row: Any, place: np.ndarray, bank: Bank) -> float:
     """How far a place is from a spot, in units of its extent in that direction."""
-    a, b, c = metric_of(row.shape, bank.numbers[row.kind, kinds.EXTENT])
+    a, b, c = metric_of(row["shape"], bank.numbers[row.kind, kinds.EXTENT])
     dy, dx = place[0] - row.centre[0], place[1] - row.centre[1]
     return math.sqrt((a * dy * dy + b * dy * dx + c * dx * dx) / ENTRIES)
 
@@ -79,7 +79,7 @@ def stamp_round(
 @bare_kernel
 def draw(plane: np.ndarray, width: int, row: Any, bank: Bank, sign: float) -> None:
     """Add a row's spot to a frame, or with a negative sign take it out."""
-    metric = metric_of(row.shape, bank.numbers[row.kind, kinds.REACH])
+    metric = metric_of(row["shape"], bank.numbers[row.kind, kinds.REACH])
     y, x = row.centre[0], row.centre[1]
     stamp(plane, width, y, x, metric, bank.profiles[row.kind], sign * row.amplitude)
 

@@ -112,7 +112,17 @@ class Bank(NamedTuple):
 
     @staticmethod
     def of(spots: list[Spot], shot: float = 0.0) -> "Bank":
-        names = ["reach", "extent", "width", "norm", "size_sd", "ellipticity_sd", "misfit", "haze", "jitter"]
+        names = [
+            "reach",
+            "extent",
+            "width",
+            "norm",
+            "size_sd",
+            "ellipticity_sd",
+            "misfit",
+            "haze",
+            "jitter",
+        ]
         numbers = np.array([[getattr(spot, name) for name in names] for spot in spots], float)
         return Bank(np.array([spot.profile for spot in spots], np.float32), numbers, float(shot))
 

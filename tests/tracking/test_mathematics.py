@@ -1,0 +1,109 @@
+"""The association against enumeration, and the joint fit against a general optimiser."""
+
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from planted.tracking import rows as records
+from planted.tracking.infer import fitting
+from planted.tracking.infer.graph import Graph, Stage
+from planted.tracking.model.dynamics import Dynamics
+from planted.tracking.model.spot import Bank, Spot
+
+BIRTH, SINGLE, DEATH, GAPS = 0.01, 0.002, 0.2, np.array([0, 0.8, 0.2])
+SQUARE, PERSISTENCE = 0.5, 0.9
+
+
+def track_weight(rows, speed):
+    """The prior of one track, times the Gaussian density of its sightings given the first."""
+    ratio, frames = np.exp(rows["evidence"].sum(dtype=float)), rows["frame"]
+    if len(rows) == 1:
+        return ratio * SINGLE
+    spans, links = np.diff(frames), np.arange(len(rows) - 1)
+    covariance = np.outer(spans, spans) * speed * PERSISTENCE ** np.abs(links - links[:, None])
+    covariance += np.diag(SQUARE * spans + speed * (1 - PERSISTENCE**2) * (spans**3 - spans) / 3)
+    differences = np.diff(np.eye(len(rows)), axis=0)
+    covariance += differences * rows["seen_var"][:, 1] @ differences.T
+    density = stats.multivariate_normal(cov=covariance).pdf(np.diff(rows["seen"], axis=0).T).prod()
+    return ratio * BIRTH * DEATH * (1 - DEATH) ** (len(rows) - 2) * GAPS[spans].prod() * density
+
+
+def enumerated(rows, pairs, speed):
+    """The chance of each link, and that each candidate is real."""
+    total, links, real = 0.0, np.zeros(pairs.shape[1]), np.zeros(len(rows))
+    for used in map(np.array, itertools.product([False, True], repeat=pairs.shape[1])):
+        if any(len(set(side)) < used.sum() for side in pairs[:, used]):
+            continue
+        after, weight, exists = dict(pairs[:, used].T), 1.0, np.ones(len(rows))
+        for first in set(range(len(rows))) - set(after.values()):
+            track = [first]
+            while track[-1] in after:
+                track.append(after[track[-1]])
+            own = track_weight(rows[track], speed)
+            weight *= own + (len(track) == 1)
+            exists[first] = own / (own + (len(track) == 1))
+        total, links, real = total + weight, links + weight * used, real + weight * exists
+    return links / total, real / total
+
+
+@pytest.mark.parametrize("speed", [0.0, 0.7], ids=["diffusive", "directed"])
+@pytest.mark.parametrize(
+    ("pairs", "tolerance"),
+    [
+        ([(0, 2), (1, 2), (2, 4), (2, 5), (3, 5), (5, 6)], 0.03),
+        ([(0, 2), (0, 3), (1, 2), (1, 3), (2, 4), (3, 5), (2, 5), (3, 6), (5, 6), (4, 6)], 0.12),
+    ],
+    ids=["tree", "loops"],
+)
+def test_link_probabilities_are_those_of_every_matching(pairs, tolerance, speed):
+    rows, pairs = records.blank(7), np.array(pairs).T
+    rows["frame"], rows["evidence"] = [1, 1, 2, 2, 3, 3, 4], [4, 3, 5, 3.5, 2, 4, 5]
+    rows["seen"] = [(0, 0), (1, 2), (0.6, 0.7), (1.5, 3), (0, 1.5), (1.4, 2), (2, 2.5)]
+    rows["seen_var"], rows["light_var"] = np.linspace(0.05, 0.3, 7)[:, None], 1
+    modes = np.array([[SQUARE], [speed], [PERSISTENCE * (speed > 0)]])
+    dynamics = Dynamics(*modes, np.array([[1 - DEATH, DEATH], [BIRTH, SINGLE]]), GAPS, np.ones(1))
+    graph = Graph(rows, pairs, Stage(np.arange(7.0), np.zeros((7, 2)), 100.0, 1.0))
+    for _ in range(10):
+        graph.propagate(dynamics)
+    links, real = enumerated(rows, pairs, speed)
+    assert links.min() < 0.2 < 0.5 < links.max()
+    np.testing.assert_allclose(graph.chance, links, atol=tolerance)
+    np.testing.assert_allclose(graph.exists, real, atol=tolerance)
+
+
+def test_overlapping_spots_are_fitted_as_a_general_optimiser_fits_them():
+    y, x = np.mgrid[:24, :24]
+
+    def image(numbers):
+        return sum(
+            a * np.exp(-((y - v) ** 2 + (x - u) ** 2) / 4.5) for a, v, u in numbers.reshape(2, 3)
+        )
+
+    truth = np.array([30, 11.2, 10.4, 20, 12.1, 13.0])
+    plane = (image(truth) + np.random.default_rng(0).normal(size=y.shape)).astype(np.float32)
+    best = optimize.least_squares(lambda numbers: (image(numbers) - plane).ravel(), truth)
+    sd = np.sqrt(np.diag(np.linalg.inv(best.jac.T @ best.jac)))
+    rows, bank = records.blank(2), Bank.of([Spot.bell(1.5, 1, 2)])
+    rows["centre"], rows["amplitude"] = [(11, 10), (12, 14)], 25
+    work = fitting.workspace(bank, plane.shape)
+    fitting.fit(plane, 24, rows, np.arange(2), np.zeros((2, 2, 3)), bank, 1.0, work)
+    found = np.column_stack([rows["light"], rows["seen"]]).ravel()
+    assert (np.abs(found - best.x) < 0.3 * sd).all()
+    errors = np.sqrt(np.column_stack([rows["light_var"], rows["seen_var"]])).ravel()
+    np.testing.assert_allclose(errors, sd, rtol=0.08)
+
+
+def test_the_tracker_runs_with_numba_switched_off():
+    code = """
+import planted
+scene = planted.tracking.simulate(snr=2.2, particles=2, size=24, length=8, transient=0, rng=3)
+tracks = planted.track(scene.frames, psf=1.5)
+assert planted.tracking.score(tracks.table, scene.table)["f1"] > 0.8
+"""
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-W", "ignore", "-c", code], env=environment, check=True)
