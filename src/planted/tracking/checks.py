@@ -18,7 +18,11 @@ _PIXELS, _SIDE = 400_000, 512
 def examine(fit: Fit) -> tuple[dict[str, Any], np.ndarray | None, np.ndarray | None]:
     """The summary's notes on a fit; its spots' images; and one frame's spots and residual."""
     camera, tracks, spots = fit.camera, fit.tracks, fit.optics.spots
-    notes = camera.describe() | {"haze_removed": bool(spots[0].haze), "fits": True, "misfit": None}
+    notes: dict[str, Any] = camera.describe() | {
+        "haze_removed": bool(spots[0].haze),
+        "fits": True,
+        "misfit": None,
+    }
     if not len(tracks):
         return notes, None, None
     busy = np.unique(tracks["frame"])
@@ -37,8 +41,8 @@ def examine(fit: Fit) -> tuple[dict[str, Any], np.ndarray | None, np.ndarray | N
     )
     left -= light
     draw_all(light, camera.width, records.select(rows, fitted), fit.optics.bank, 1.0)
-    notes["misfit"] = _misfit(fit, light, left)
-    notes["fits"] = notes["misfit"] < _MOST_MISFIT
+    misfit = _misfit(fit, light, left)
+    notes |= {"misfit": misfit, "fits": misfit < _MOST_MISFIT}
     both = np.stack([light, left])[..., : camera.width] * camera.unit
     both = both[:, count // 2] if camera.axes > 1 else both[:, :, 0]
     side = np.arange(-(reach := int(max(spot.reach for spot in spots)) + 1), reach + 1)

@@ -116,7 +116,7 @@ def track(
     main = max(stretches, key=lambda stretch: len(stretch.tracks))
     tracks, drift = joined(stretches)
     tables, found = tabulate(
-        strongest(tracks, particles), drift, clock, view, given, summary["fits"]
+        strongest(tracks, particles), drift, clock, view, given, main.notes["fits"]
     )
     if len(view.source.shape) == 2 and time_axis is None and not spectrogram:
         _refuse_a_still(tables["per_particle"])

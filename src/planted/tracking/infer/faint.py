@@ -28,7 +28,7 @@ def scene_of(scores: np.ndarray, one: Filter, dynamics: Dynamics, stage: Stage) 
     drift[:, -stage.axes :] = stage.drift
     death = min(float(dynamics.share @ dynamics.switches[:-1, -1]), 0.5)
     shape = *one.response[1:], one.spot.width, max(one.skew, 0.0)
-    return Scene(scores, one.gain, *shape, stage.clock, drift, birth, death, off * (off > 2e-3), on)  # type: ignore[call-arg]
+    return Scene(scores, one.gain, *shape, stage.clock, drift, birth, death, off * (off > 2e-3), on)
 
 
 def refined(

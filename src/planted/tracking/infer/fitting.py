@@ -73,7 +73,7 @@ def _gather(
                 pixels[_DY, count], pixels[_DX, count] = line - y, column - x
                 pixels[_VALUE, count] = value
                 count += np.uint64(1)
-    return np.int64(count)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @bare_kernel
@@ -119,7 +119,7 @@ def _linearise(
 
 
 @bare_kernel
-def _dot(one: np.ndarray, other: np.ndarray, count: int) -> float:
+def _dot(one: np.ndarray, other: np.ndarray, count: int) -> np.float32:
     total = np.float32(0)
     for i in range(count):
         total += one[i] * other[i]
@@ -141,7 +141,7 @@ def _newton(work: Work, count: int) -> float:
             weighted[k] = source[k] * weight[k]
         along = _dot(weighted, miss, count)
         if p == _ALL:
-            chi += along
+            chi += float(along)
             break
         free[size] = p
         for j in range(size + 1):

@@ -154,8 +154,11 @@ class Graph:
     @staticmethod
     def _modes(dynamics: Dynamics) -> Modes:
         law = dynamics.brightness
-        arrays = dynamics.square, dynamics.speed, dynamics.persistence, dynamics.switches
-        return Modes(*map(np.ascontiguousarray, arrays), float(law.memory * (law.spread > 0)))  # type: ignore[call-arg]
+        switches, memory = (
+            np.ascontiguousarray(dynamics.switches),
+            float(law.memory * (law.spread > 0)),
+        )
+        return Modes(dynamics.square, dynamics.speed, dynamics.persistence, switches, memory)
 
 
 def brightness(rows: np.ndarray, knee: float) -> tuple[np.ndarray, np.ndarray]:

@@ -128,8 +128,8 @@ def unswapped(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> np.ndarra
     edges, renamed = records.bounds(tracks), track.copy()
     used: set[int] = set()
     for one, other in chosen[np.argsort(-np.asarray(gain)[np.asarray(gain) > 0.7])]:
-        if used.isdisjoint(names := (track[one], track[other])):
-            used.update(names)
+        if used.isdisjoint(both := (track[one], track[other])):
+            used.update(both)
             renamed[one + 1 : edges[track[one] + 1]] = track[other]
             renamed[other + 1 : edges[track[other] + 1]] = track[one]
     tracks["track"] = renamed

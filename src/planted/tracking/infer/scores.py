@@ -74,7 +74,7 @@ class Filter:
         image, reach = self.spot.image, 1.3 * self.spot.reach + 0.7 * self.spot.haze
         side = fft.next_fast_len(int(2 * reach + 2 * self.spot.haze) + 4, True)
         shape = side if len(image) > 1 else 1, side
-        taps = sum(np.outer(down, across) for across, down in self.terms)
+        taps = np.sum([np.outer(down, across) for across, down in self.terms], axis=0)
         spectrum = 1.0
         for part in image, taps:
             padded = np.pad(

@@ -55,12 +55,12 @@ class Camera:
         self.unit = span_of_values * (clipped_rms((finite - level) / span_of_values) or 1.0)
         offset = level if self.given.background is None else self.given.background
         real = np.float32 if np.can_cast(raw.dtype, np.float32) else np.float64
-        offset = self.offset = np.broadcast_to(offset, self.frames.shape[1:]).astype(real, "C")
+        self.offset: np.ndarray = np.broadcast_to(offset, self.frames.shape[1:]).astype(real, "C")
 
         def convert(part: slice) -> None:
             piece = defects.without_padding(raw[span.start + part.start : span.start + part.stop])
             piece = np.ascontiguousarray(piece, real)
-            _convert(piece, offset, real(1 / self.unit), self.residual[part])
+            _convert(piece, self.offset, real(1 / self.unit), self.residual[part])
 
         thread_map(convert, slices(len(self.frames), 1 + self.frames.size // 2**19))
         if self.given.hidden is not None:

@@ -8,7 +8,7 @@ profile is a table over the squared radius, so that drawing it takes no root and
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class Spot:
         return self.at(np.hypot(side[:, None] if self.axes > 1 else np.zeros((1, 1)), side))
 
     @functools.cached_property
-    def _integrals(self) -> tuple[float, float, float, float]:
+    def _integrals(self) -> tuple[Any, ...]:
         radius = (np.arange(400) + 0.5) * (self.reach / 400)
         shell = (2 * np.pi * radius if self.axes > 1 else np.full(400, 2.0)) * (self.reach / 400)
         value = self.at(radius)
