@@ -1,7 +1,9 @@
 """How well `planted.track` does with nothing given but the frames.
 
 Run ``python benchmarks/tracking_accuracy.py [PART ...]``; the parts are the functions in `PARTS`.
-`real` needs ``PLANTED_DATA``. `peers` needs trackpy, and `kymographs` compares with
+`real`, `movies`, `challenge` and `molecules` need ``PLANTED_DATA``; the last three use the scorers
+in the folder ``tools`` beside it, which were written apart from this package.
+ `peers` needs trackpy, and `kymographs` compares with
 lumicks.pylake where that is installed (with ``cachetools<6``).
 The peers get the best of several settings, chosen with the truth.
 """
@@ -188,7 +190,46 @@ def kymographs():
         show("pylake track_greedy", [best_of_pylake(scene) for scene in scenes(4, **KYMOGRAPH)])
 
 
-PARTS = {f.__name__: f for f in (crowds, lone, empty, instruments, motion, real, kymographs, peers)}
+def scorer(name):
+    sys.path.insert(0, str(Path(os.environ["PLANTED_DATA"]).parent / "tools"))
+    return importlib.import_module(name)
+
+
+def movies():
+    real_movies = scorer("real_movies")
+    for name, rules in real_movies.MOVIES.items():
+        path = real_movies.DATA / name
+        tracks = planted.track(planted.read_movie(path))
+        scores = real_movies.score(tracks.table, pd.read_csv(path.with_suffix(".csv")), *rules)
+        show(name, [scores | {"fits": tracks.summary["fits"]}])
+
+
+def challenge():
+    isbi, rows = scorer("isbi"), []
+    for snr, kind, density in itertools.product([1, 2, 4, 7], isbi.WIDTHS, ["low", "mid"]):
+        frames, truth = isbi.scene(kind, snr, density, size=256, rng=FIRST_SEED)
+        scores = isbi.score(planted.track(frames).table, truth)
+        rows.append({"snr": snr, "alpha": scores["alpha"], "beta": scores["beta"]})
+        show(f"{kind}, {density}", rows[-1:])
+    print(pd.DataFrame(rows).groupby("snr").mean().round(3))
+    show("all", rows)
+
+
+def molecules():
+    spt = scorer("spt")
+    kinds = {"bright": {}, "dim": {"photons": spt.DIM}, "dense": {"in_focus": 12, "free": 8}}
+    for name, options in kinds.items():
+        frames, truth = spt.scene(length=1000, rng=FIRST_SEED, **options)
+        show(name, [spt.score(planted.track(frames).sightings, truth)])
+
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        *(crowds, lone, empty, instruments, motion, kymographs),
+        *(real, movies, challenge, molecules, peers),
+    )
+}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -46,6 +46,27 @@ def peer():
         )
 
 
+def crowd():
+    """500 vesicles a frame at an SNR of 4. Needs ``PLANTED_DATA``, as in tracking_accuracy.py."""
+    import trackpy
+    from tracking_accuracy import scorer
+
+    isbi = scorer("isbi")
+    frames, truth = isbi.scene("vesicle", 4, "mid", rng=7)
+    trackpy.quiet()
+    trackpy.locate(frames[0], 7)
+    runners = {
+        "trackpy": lambda: trackpy.link(trackpy.batch(frames, 7, minmass=45), 6),
+        "planted": lambda: planted.track(frames).table,
+    }
+    seconds = race(2, **runners)
+    for name, runner in runners.items():
+        alpha = isbi.score(runner(), truth)["alpha"]
+        print(
+            f"{name:8} {seconds[name]:.2f} s  {seconds['trackpy'] / seconds[name]:.1f}x  alpha {alpha:.2f}"
+        )
+
+
 def growth():
     for size, length, particles in (
         (512, 100, 200),
@@ -130,7 +151,7 @@ def huge():
             )
 
 
-PARTS = {part.__name__: part for part in (peer, growth, kernel, start_up, huge)}
+PARTS = {part.__name__: part for part in (peer, crowd, growth, kernel, start_up, huge)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

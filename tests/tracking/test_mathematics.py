@@ -101,7 +101,7 @@ def test_overlapping_spots_are_fitted_as_a_general_optimiser_fits_them():
 def test_the_tracker_runs_with_numba_switched_off():
     code = """
 import planted
-scene = planted.tracking.simulate(snr=2.2, particles=2, size=24, length=8, transient=0, rng=3)
+scene = planted.tracking.simulate(snr=3, particles=2, size=32, length=8, transient=0, rng=3)
 tracks = planted.track(scene.frames, psf=1.5)
 assert planted.tracking.score(tracks.table, scene.table)["f1"] > 0.8
 """

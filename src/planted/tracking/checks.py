@@ -12,6 +12,8 @@ from planted.tracking.model.drawing import draw_all
 
 _MOST_MISFIT = 0.27
 """Real spots leave up to a fifth of themselves, and things that are no spots a third or more."""
+_MOST_CLUTTER = 4.0
+"""With nothing found, what moves may be this many times the noise at a spot's scale."""
 _PIXELS, _SIDE = 400_000, 512
 
 
@@ -24,7 +26,7 @@ def examine(fit: Fit) -> tuple[dict[str, Any], np.ndarray | None, np.ndarray | N
         "misfit": None,
     }
     if not len(tracks):
-        return notes, None, None
+        return notes | {"fits": spots[0].noise < _MOST_CLUTTER}, None, None
     busy = np.unique(tracks["frame"])
     count = min(max(_PIXELS // camera.frames[0].size, 1), 12 if camera.axes > 1 else 600, len(busy))
     frames = busy[(2 * np.arange(count) + 1) * len(busy) // (2 * count)]

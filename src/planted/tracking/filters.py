@@ -9,7 +9,7 @@ from planted.transfer import lattice
 
 
 class Blur:
-    """Convolve planes of one shape with taps along each axis, by default the same. NaN counts as zero."""
+    """Convolve planes of one shape with taps along each axis. NaN counts as zero."""
 
     def __init__(
         self, shape: tuple[int, ...], taps: np.ndarray, down: np.ndarray | None = None

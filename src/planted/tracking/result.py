@@ -53,6 +53,12 @@ class Tracks(Result):
         summary = self.summary
         frames, count = summary["shape"][0], summary["particles"]
         where = f"{frames:,} frames" + (f" of {summary['source']}" if summary.get("source") else "")
+        if not (summary["found"] or summary.get("fits", True)):
+            return [
+                f"The model does not describe the {where}: they hold much that is neither noise, "
+                "a fixed background nor spots. Nothing was tracked.",
+                *self._remarks(),
+            ]
         if not summary["found"]:
             return [f"Nothing found in {where}.", *self._remarks()]
         if not summary.get("fits", True):

@@ -29,15 +29,16 @@ def associate(
     crowd = len(candidates) / (stage.area * (np.ptp(frames) + 1))
     short = min(reach, max(1.3 * crowd ** (-1 / stage.axes), 6 * stage.width))
     everyone = np.arange(len(candidates))
-    pairs = _near(frames, places, everyone, everyone, short)
+    pairs = near(frames, places, everyone, everyone, short)
     if short < reach:
         sure = np.flatnonzero(candidates["evidence"] > 8)
-        far = _near(frames, places, sure, sure, reach)
+        far = near(frames, places, sure, sure, reach)
         pairs = np.hstack(
             [pairs, far[:, np.linalg.norm(np.subtract(*places[far]), axis=1) > short]]
         )
     graph = Graph(candidates, pairs, stage)
-    for _ in range(1 + (len(pairs[0]) > 2 * len(candidates))):
+    # Ends are known only once neighbours have settled who takes which link.
+    for _ in range(3 if len(pairs[0]) > 1.1 * len(candidates) else 2):
         graph.propagate(dynamics)
     for spell in [2, rounds - 2] if rounds > 3 else [rounds]:
         kept = (graph.chance > _NEGLIGIBLE) & (graph.spans == 1)
@@ -51,7 +52,7 @@ def associate(
     return graph, dynamics
 
 
-def _near(
+def near(
     frames: np.ndarray,
     places: np.ndarray,
     earlier: np.ndarray,
@@ -88,16 +89,19 @@ def _across_gaps(graph: Graph, places: np.ndarray, dynamics: Dynamics, reach: fl
         ends, starts = (np.flatnonzero(tips > least) for tips in loose)
         steps = np.arange(spans[1] + 1)
         limits = np.minimum(2 * graph.stage.width + 4 * dynamics.spread(steps), 2 * reach)
-        found = _near(graph.frames, places, ends, starts, limits[-1], spans)
+        found = near(graph.frames, places, ends, starts, limits[-1], spans)
         distance = np.linalg.norm(places[found[0]] - places[found[1]], axis=1)
         pairs.append(found[:, distance < limits[np.diff(graph.frames[found], axis=0)[0]]])
     return np.hstack(pairs)
 
 
 def _hidden(graph: Graph, pairs: np.ndarray) -> np.ndarray:
-    """Which links across gaps pass behind another bright spot, which explains the gap."""
-    rows, near = graph.rows, 2 * graph.stage.width
-    hidden = (rows["source"][pairs] == records.FITTED).all(axis=0)
+    """Which links across gaps pass behind another spot, which explains the gap."""
+    rows, close = graph.rows, 2 * graph.stage.width
+    solid = (rows["source"] == records.FITTED) | (
+        (rows["source"] == records.TUBE) & (rows["presence"] > 0.5)
+    )
+    hidden = solid[pairs].all(axis=0)
     if not hidden.any():
         return hidden
     from_frame, to_frame = graph.frames[pairs[:, hidden]]
@@ -105,18 +109,19 @@ def _hidden(graph: Graph, pairs: np.ndarray) -> np.ndarray:
     spans = to_frame - from_frame
     frames = np.stack([from_frame + 1, from_frame + spans // 2, to_frame - 1])
     places = start + (stop - start) * ((frames - from_frame) / spans)[..., None]
-    hosts = np.flatnonzero((rows["source"] == records.FITTED) & np.isin(graph.frames, frames))
+    hosts = np.flatnonzero(solid & np.isin(graph.frames, frames))
     if not len(hosts):
         return np.zeros_like(hidden)
-    tree = records.tree(graph.frames[hosts], rows["centre"][hosts], 4 * near)
+    tree = records.tree(graph.frames[hosts], rows["centre"][hosts], 4 * close)
     distance, host = tree.query(
-        np.dstack([8 * near * frames, places]), distance_upper_bound=2 * near
+        np.dstack([8 * close * frames, places]), distance_upper_bound=2 * close
     )
     # Two spots that pass for one are brighter than either.
     brighter = np.append(rows["light"][hosts], 0)[host] > 1.15 * rows["light"][
         pairs[:, hidden]
     ].min(axis=0)
-    hidden[hidden] = ((distance < np.array([[1.3], [2], [1.3]]) * near) & brighter).all(axis=0)
+    brighter |= np.append(rows["source"][hosts], 0)[host] == records.TUBE
+    hidden[hidden] = ((distance < np.array([[1.3], [2], [1.3]]) * close) & brighter).all(axis=0)
     return hidden
 
 
@@ -173,13 +178,12 @@ def _assign(graph: Graph) -> np.ndarray:
     turn = np.where(chance > 0.5, -1, graph.frames[before[worthy]])
     worthy = worthy[np.lexsort([-chance, turn])]
     opening = (graph.chance[worthy] > 0.5) | (graph.starts[before[worthy]] > 0.1)
-    return worthy[_first_come(before[worthy], after[worthy], opening, len(graph.rows))]
+    return worthy[first_come(before[worthy], after[worthy], opening, len(graph.rows))]
 
 
 @kernel
-def _first_come(
-    before: np.ndarray, after: np.ndarray, opening: np.ndarray, size: int
-) -> np.ndarray:
+def first_come(before: np.ndarray, after: np.ndarray, opening: np.ndarray, size: int) -> np.ndarray:
+    """Take each link in turn whose ends are free, if it continues a track or may open one."""
     left, entered = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
     chosen = np.zeros(len(before), np.bool_)
     for link in range(len(before)):
@@ -199,9 +203,9 @@ def _presence(graph: Graph, linked: np.ndarray) -> np.ndarray:
         distance, nearest = KDTree(places[doubtful]).query(
             places[spare], distance_upper_bound=reach
         )
-        near = np.isfinite(distance)
-        np.add.at(sure, doubtful[nearest[near]], sure[spare[near]])
-        sure[spare[near]] = 0
+        found = np.isfinite(distance)
+        np.add.at(sure, doubtful[nearest[found]], sure[spare[found]])
+        sure[spare[found]] = 0
     return np.minimum(sure, 1)
 
 

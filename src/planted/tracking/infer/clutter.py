@@ -19,7 +19,7 @@ from planted.tracking.model.spot import RADII
 
 _LAGS = np.array([1, 2, 4, 8, 16])
 _RUN, _FEW = 8, 3
-_TEXTURE = 0.22
+_TEXTURE = 0.33
 """A fixed image is subtracted where its scores have this sd, against the noise of one frame."""
 _SHORTEST = 8
 """In fewer frames, a mean holds too much of what moves."""
@@ -33,8 +33,9 @@ def remove_texture(camera: Camera, optics: Optics) -> bool:
     mean, one = np.zeros_like(camera.residual[:1]), optics.main
     still = camera.holding(mean)
     pixels = defects.history(camera.residual, camera.width)
-    # With the spots and the worst pixels out of the way, fainter hot pixels show.
-    still.frames[0] = np.where(camera.hide_hot(pixels), np.nan, pixels.mean)
+    # With the worst pixels out of the way, fainter hot ones show, unless photon noise hides them.
+    hot = False if optics.shot else camera.hide_hot(pixels)
+    still.frames[0] = np.where(hot, np.nan, pixels.mean)
     scores = one.each(mean)[0]
     # Particles push one way and clutter both, so the negative scores show where there is any.
     local = np.empty_like(scores)
@@ -86,7 +87,8 @@ def standing(
         around = _surroundings(
             records.keep_tracks(tracks, doubtful), scores, one, held[doubtful[tracks["track"]]]
         )
-        variance[doubtful] = np.maximum(variance[doubtful], around)
+        # What is as strong everywhere has been counted already.
+        variance[doubtful] = np.maximum(variance[doubtful], around - correlation[1])
     return score / np.sqrt(variance)
 
 

@@ -239,7 +239,7 @@ def _record(
     origin: tuple[float, float],
     limits: tuple[int, int],
 ) -> None:
-    """The posterior's peak is the spot's image; divided by the prior, it is what this frame says."""
+    """The posterior's peak is the spot's image; without the prior, it is what this frame says."""
     now, var = numbers[_NOW], numbers[_VAR]
     for m in range(len(group)):
         row, prior, first = rows[group[m]], priors[group[m]], m * _EACH

@@ -13,9 +13,9 @@ import numpy as np
 
 from planted.core.threads import thread_map
 from planted.tracking.filters import Blur, sample
+from planted.tracking.infer.levels import against_noise, some_frames
 from planted.tracking.infer.scores import Filter
 from planted.tracking.infer.search import Odds, Target
-from planted.tracking.infer.shapes import against_noise, some_frames
 from planted.tracking.model.amplitude import FAINTEST
 from planted.tracking.model.camera import Camera
 from planted.tracking.model.spot import Spot

@@ -19,11 +19,12 @@ import numpy as np
 from planted.core import progress
 from planted.tracking import rows as records
 from planted.tracking.drift import shared_moves
-from planted.tracking.infer import associate, clutter, faint, overlaps, paths, shapes, tubes
+from planted.tracking.infer import associate, clutter, fading, faint, overlaps, paths, shapes, tubes
 from planted.tracking.infer.candidates import offered
 from planted.tracking.infer.detect import SURE, detect, rescore
 from planted.tracking.infer.graph import Stage
 from planted.tracking.infer.guess import guess
+from planted.tracking.infer.levels import against_noise, some_frames
 from planted.tracking.infer.scores import Optics, pixels_of
 from planted.tracking.model import noise
 from planted.tracking.model.amplitude import FAINTEST, Amplitudes, trackable
@@ -140,8 +141,8 @@ class Fit:
         self.cluttered, self.marginal, self.reachable = False, True, FAINTEST
 
     def _against_noise(self, spots: list[Spot], shot: float) -> Optics:
-        sample = shapes.some_frames(self.camera, 1_000_000)
-        return Optics.of([shapes.against_noise(spot, sample) for spot in spots], self.camera, shot)
+        sample = some_frames(self.camera, 1_000_000)
+        return Optics.of([against_noise(spot, sample) for spot in spots], self.camera, shot)
 
     def _find_spots(self) -> None:
         camera = self.camera
@@ -200,11 +201,12 @@ class Fit:
             return
         # The rows of tubes were smoothed with these dynamics, and cannot correct them.
         frozen = 2 * len(self.tubes) > len(self.tracks)
-        tracks, self.dynamics = self._linked(candidates, self.dynamics, 0 if frozen else 1)
+        tracks, dynamics = self._linked(candidates, self.dynamics, 0 if frozen else 1)
         self.tracks = self._real(tracks)
         if len(self.tracks):
+            self.dynamics = dynamics
             self._refit_motion()
-        if len(self.tracks) and self._mostly_faint():
+        if self._mostly_faint():
             graph = paths.chained(self.tracks, self.stage)[0]
             self.dynamics = graph.learn(self.dynamics.knowing(0.0), 2).knowing(self.given.step)
 
@@ -301,12 +303,18 @@ class Fit:
         self.stage = self.stage._replace(area=stage.area)
 
     def _refit_motion(self) -> None:
-        law = paths.learn_brightness(self.tracks, 1 / self._gain)
+        law = paths.learn_brightness(self.tracks, self._alone(self.tracks), 1 / self._gain)
         self.dynamics = replace(self.dynamics, brightness=law)
         error = math.sqrt(float(np.quantile(self.tracks["var"][:, 1], 0.95)))
         self.reach = min(
             self.reach, float(4.5 * self.dynamics.spread(1.0)) + 3 * error + 2 * self.width
         )
+
+    def _alone(self, tracks: np.ndarray) -> np.ndarray:
+        """The rows that share their light with no other track."""
+        alone = np.ones(len(tracks), bool)
+        alone[records.neighbours(tracks["frame"], tracks["mean"], 2.5 * self.width)] = False
+        return alone
 
     def _levels(self, tracks: np.ndarray, trust: np.ndarray | float = 1.0) -> np.ndarray:
         """The (2, n) mean and variance of each row's amplitude, given its whole track."""
@@ -336,7 +344,7 @@ class Fit:
         tracks, ones = self.tracks, np.ones(len(self.tracks))
         if not len(tracks):
             return np.zeros(0, bool)
-        self.levels = self._levels(tracks)
+        self.levels = self._levels(tracks, np.where(self._alone(tracks), 1, 0.03))
         weak = self.levels[0] * self.optics.gain_at(tracks) < _FAINT
         wanted = (records.track_mean(tracks, weak, ones) > 0.25) & (self._trackable(tracks) < 3)
         wanted &= records.track_mean(tracks, tracks["kind"] > 0, ones) < 0.5
@@ -484,6 +492,9 @@ class Fit:
         beyond = np.abs(tracks["mean"] - (size - 1) / 2) - size / 2 - np.sqrt(tracks["var"])
         tracks["presence"][beyond.max(axis=1) > 0] = 0
         self.tracks = self._real(records.trimmed(tracks))
+        if len(self.tracks) and weak.any():
+            longest = fading.LONGEST_FADE if self.given.gap is None else self.given.gap
+            self.tracks = fading.rejoined(self.tracks, self.dynamics, self.stage, longest, self.rng)
 
 
 def _part_of(candidates: np.ndarray, most: float) -> tuple[np.ndarray, float]:
@@ -501,7 +512,7 @@ def _part_of(candidates: np.ndarray, most: float) -> tuple[np.ndarray, float]:
 def _doubting(dynamics: Dynamics, spots: np.ndarray, axes: int) -> Dynamics:
     """Start with as few lasting particles as the spots' successors suggest.
 
-    A wide enough step links unrelated blinks at little cost, and learning would be slow to leave it.
+    A wide step links unrelated blinks at little cost, and learning would be slow to leave it.
     """
     if len(spots) < 100 or not axes:
         return dynamics

@@ -38,8 +38,10 @@ def simplest(tracks: np.ndarray, dynamics: Dynamics, stage: Stage) -> Dynamics:
     order = np.argsort(full.speed > 0, kind="stable").tolist()
     diffusive = [mode for mode in order if not full.speed[mode]]
     directed = [mode for mode in order if full.speed[mode]]
-    families = [full] + [_diffusing(full)] * (len(order) > 1 or bool(directed))
-    families += [full.merged([[int(np.argmax(full.share))]])] * (len(order) > 1)
+    families = [full] * bool(diffusive) + [_diffusing(full)] * (len(order) > 1 or bool(directed))
+    families += [
+        full.merged([[max(diffusive, key=full.share.__getitem__)]]) for _ in diffusive[1:2]
+    ]
     families += [full.merged([[mode] for mode in diffusive])] * (
         len(diffusive) > 1 and bool(directed)
     )
@@ -78,9 +80,9 @@ def _diffusing(dynamics: Dynamics) -> Dynamics:
     return one.merged([list(range(len(dynamics.share)))])
 
 
-def learn_brightness(tracks: np.ndarray, noise: float) -> Brightness:
-    """Fit the chain of brightness to its changes along tracks. `noise` is a typical error."""
-    seen, knee = tracks["presence"] > 0.5, 3 * noise
+def learn_brightness(tracks: np.ndarray, alone: np.ndarray, noise: float) -> Brightness:
+    """Fit the chain of brightness to the rows that are `alone`. `noise` is a typical error."""
+    seen, knee = alone & (tracks["presence"] > 0.5), 3 * noise
     value, var = brightness(tracks, knee)
     if seen.any():
         seen &= var < 2 * np.median(var[seen])

@@ -60,7 +60,7 @@ class Odds:
 
 
 def search(scores: np.ndarray, target: Target) -> np.ndarray:
-    """The frame, y and x of each seed. A large movie is searched in pieces of time, side by side."""
+    """The frame, y and x of each seed. A large movie's pieces of time are searched together."""
 
     def search_piece(frames: slice) -> np.ndarray:
         odds, seeds = Odds(scores.shape[1:], target), [np.zeros((0, 3), int)]

@@ -80,7 +80,7 @@ def _sharp(centre: np.ndarray, sides: np.ndarray, error: float) -> np.ndarray:
 
 
 def hot(pixels: PixelHistory) -> np.ndarray:
-    """Pixels of a flattened movie with a noise of one, that are offset, or noisy, as their neighbours are not."""
+    """Pixels that are offset, or noisy, as their neighbours are not. The noise's sd is one."""
     mean = pixels.mean
     error = max(1 / math.sqrt(pixels.frames), roughness(mean))
     # A narrow particle that passes by raises the mean too, but not steadily.
