@@ -232,3 +232,10 @@ def test_a_fit_saved_without_its_covariance_still_opens(random, tmp_path):
     assert planted.load(loaded.save(tmp_path / "new")).predict(X) == approx(fit.predict(X))
     with pytest.raises(PlantedError, match="Fit again"):
         loaded.predict_interval(X)
+
+
+@pytest.mark.parametrize("name", ["rownames", "Row number", "patient_id", "PassengerId"])
+def test_an_identifier_is_no_predictor(random, name):
+    X = pd.DataFrame({name: np.arange(40), "acid": random.permutation(40)})
+    fit = regress(X, np.sort(random.normal(size=40)))
+    assert fit.table["feature"].tolist() == ["acid"]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from planted.core.strings import TEXT
 
-_COUNTERS = ("id", "index", "row", "record")
+_COUNTERS = r"(.* )?id|index|(row|record) ?(names?|numbers?|no|id)?"
 
 
 def folded(name: object) -> str:
@@ -36,7 +36,8 @@ def row_numbers(table: pd.DataFrame) -> list[str]:
 
     def counts(name: str) -> bool:
         unnamed = str(name).startswith("Unnamed: 0")
-        if not unnamed and folded(name) not in _COUNTERS:
+        words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)))
+        if not unnamed and not re.fullmatch(_COUNTERS, words):
             return False
         whole = table[name].astype(TEXT).str.fullmatch(r"\d+(\.0)?").all()
         return bool(whole and (unnamed or table[name].is_unique))
