@@ -62,9 +62,8 @@ def crowd():
     seconds = race(2, **runners)
     for name, runner in runners.items():
         alpha = isbi.score(runner(), truth)["alpha"]
-        print(
-            f"{name:8} {seconds[name]:.2f} s  {seconds['trackpy'] / seconds[name]:.1f}x  alpha {alpha:.2f}"
-        )
+        ratio = seconds["trackpy"] / seconds[name]
+        print(f"{name:8} {seconds[name]:.2f} s  {ratio:.1f}x  alpha {alpha:.2f}")
 
 
 def growth():

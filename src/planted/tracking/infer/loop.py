@@ -39,6 +39,8 @@ _FAINT = 6.5
 """A track of less strength than this has frames whose likelihood is no Gaussian."""
 _STANDS, _CONVINCES = 4.0, 6.0
 """In sds of noise and clutter: the mean score that every track needs, and that one of them does."""
+_LASTING = 45
+"""A track's frames plus the usual lifetime, from which a tube is worth having."""
 _LESSON = 3000
 """Candidates enough to learn the dynamics from, if they are bright."""
 
@@ -348,7 +350,10 @@ class Fit:
         weak = self.levels[0] * self.optics.gain_at(tracks) < _FAINT
         wanted = (records.track_mean(tracks, weak, ones) > 0.25) & (self._trackable(tracks) < 3)
         wanted &= records.track_mean(tracks, tracks["kind"] > 0, ones) < 0.5
-        return (wanted & (records.per_track(tracks, ones) > 3))[tracks["track"]]
+        # Brief tracks are served better by cells, which compete for the same light.
+        frames = records.per_track(tracks, ones)
+        wanted &= (frames > 3) & (frames + self.dynamics.lifetime > min(_LASTING, len(self.scores)))
+        return wanted[tracks["track"]]
 
     def _trackable(self, tracks: np.ndarray) -> np.ndarray:
         ones, turning = np.ones(len(tracks)), 0.2 * np.sum(tracks["velocity"] ** 2, axis=1)
@@ -385,7 +390,9 @@ class Fit:
         if turn < 2 and (len(weaklings) or len(others) > len(self.fitted)):
             self._refit_faint(weaklings, others, turn)
         self._smooth_faint(weaklings)
-        if not turn or len(weaklings):
+        # Where cells already reach down to the faintest, a search would only take from them.
+        covered = len(others) > 2 * len(weaklings) and len(others) > 0.2 * len(tracks)
+        if (not turn or len(weaklings)) and not covered:
             scene = self._scene()
             tubes.stamp_all(scene, others, -1.0)
             self.correlation = clutter.correlations(self.scores, self.width)
@@ -472,6 +479,14 @@ class Fit:
         self.dynamics, factor = faint.restepped(self.dynamics, self.tubes)
         return factor
 
+    def _trust_slopes(self) -> None:
+        """A haze hides a spot more than it moves it. Who is there is settled, so use the noise that
+        sets positions; too large an error would hide part of the step."""
+        main, *others = self.optics.spots
+        if main.haze and main.jitter < main.noise:
+            main = replace(main, noise=max(main.jitter, main.noise / 1.2))
+            self.optics = Optics.of([main, *others], self.camera, self.optics.shot)
+
     def _finish(self) -> None:
         """Smooth the faint tracks until their step has settled, and cut all to their sightings."""
         if not len(self.tracks):
@@ -480,6 +495,7 @@ class Fit:
         self._release(records.select(tracks, ~weak))
         if weak.any():
             tracks["amplitude"][weak] = self.levels[0, weak]
+            self._trust_slopes()
             factor = self._smooth_faint(records.by_track(records.select(tracks, weak)))
             for _ in range(4):
                 self.tubes["assumed"] *= factor

@@ -35,7 +35,8 @@ def prolonged(tracks: np.ndarray, extent: float, length: int) -> np.ndarray:
         )
         chosen = chosen[tree.query(places)[0] < 2.5 * extent]
         # No further than the particle is likely to stay behind its neighbour.
-        counts = np.clip(4 * extent**2 / tracks["assumed"][chosen], 1, _FURTHEST).astype(int)
+        moves = tracks["assumed"][chosen] + 4 * np.sum(tracks["velocity"][chosen] ** 2, axis=1)
+        counts = np.minimum(4 * extent**2 / moves, _FURTHEST).astype(int)
         rows = tracks.take(np.repeat(chosen, counts))
         later = 1 + np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
         rows["frame"] += (way * later).astype(np.int32)

@@ -76,6 +76,8 @@ def learn_spots(camera: Camera) -> tuple[Optics | None, bool]:
             break
     # A few spots that barely pass are the luck of fainter ones, and say little of their shape.
     few = len(rows) < 25 and np.median(rows["score"]) < 1.3 * noise.tail(optics.main.skew)
+    # A few that are sharp may be hot pixels, beside particles too faint to show.
+    few |= optics.main.spot.width < _SHARP and len(rows) < 3 * len(sample.frames)
     return optics, not few
 
 
