@@ -6,6 +6,12 @@ from typing import Any
 import numpy as np
 
 
+class _Value(np.ndarray):
+    """Lanes are values, so ``+=`` must leave other names for the same array alone."""
+
+    __iadd__, __isub__, __imul__ = np.ndarray.__add__, np.ndarray.__sub__, np.ndarray.__mul__  # type: ignore[assignment]
+
+
 def twins(count: int) -> dict[str, Callable[..., Any]]:
     """Each operation by its name, for vectors of `count` lanes."""
 
@@ -22,21 +28,21 @@ def twins(count: int) -> dict[str, Callable[..., Any]]:
     def load_within(line: np.ndarray, start: int) -> np.ndarray:
         value = np.zeros(count, line.dtype)
         value[: len(line) - start] = line[start : start + count]
-        return value
+        return full(value)
 
     def full(value: Any) -> np.ndarray:
-        return np.zeros(count, np.float32) + value
+        return (np.zeros(count, np.float32) + value).view(_Value)
 
     return {
-        "load": lambda array, index: span(array, index).copy(),
+        "load": lambda array, index: full(span(array, index)),
         "store": store,
         "load_within": load_within,
         "store_within": store_within,
         "full": full,
-        "ramp": lambda: np.arange(count, dtype=np.float32),
+        "ramp": lambda: full(np.arange(count, dtype=np.float32)),
         "exp": lambda value: full(np.exp(np.minimum(value, 87.0))),
         "maximum": lambda left, right: full(np.maximum(left, right)),
         "if_below": lambda left, right, then, other: full(np.where(left < right, then, other)),
-        "total": np.sum,
-        "largest": np.max,
+        "total": lambda value: np.asarray(value).sum(),
+        "largest": lambda value: np.asarray(value).max(),
     }

@@ -135,6 +135,7 @@ class Fit:
             (Optics.of(hint.spots, camera, hint.shot), True) if hint else shapes.learn_spots(camera)
         )
         if optics is None or not sure:
+            camera.skew = camera.whole_skew
             start = guess(camera)
             if optics is None or start.sure:
                 self.step, self.crowded = start.step, start.sure
@@ -149,7 +150,10 @@ class Fit:
     def _find_spots(self) -> None:
         camera = self.camera
         self.scores = np.empty_like(camera.residual)
-        self.fitted = detect(camera, self.optics, records.blank(), 1, judge=not self.optics.plain)
+        plain = self.optics.plain
+        self.fitted = detect(
+            camera, self.optics, records.blank(), 1 if plain else 3, judge=not plain
+        )
         camera.flatten()
         if clutter.remove_texture(camera, self.optics):
             self.optics = self._against_noise(self.optics.spots, self.optics.shot)
@@ -255,9 +259,11 @@ class Fit:
         tubes.stamp_all(scene, self.tubes[: len(self.tubes) * suspect], -1.0)
         # A track far fainter than the rest is of another population, and must convince alone.
         strength = records.track_mean(tracks, tracks["score"], tracks["presence"])
-        odd = strength < min(0.6 * self.law.quantile(0.5) * self._gain, SURE)
-        wanted = standing > np.where(odd, _CONVINCES + 1, _STANDS)
-        wanted &= ~clutter.scenery(tracks, self.camera, self.width)
+        usual = self.law.quantile(0.5) * self._gain
+        odd = strength < min(0.6 * usual, max(SURE, 0.1 * usual))
+        alone = (_CONVINCES + 1) * np.sqrt(np.maximum(0.2 * usual / strength.clip(1e-3), 1))
+        wanted = standing > np.where(odd, alone, _STANDS)
+        wanted &= ~clutter.scenery(tracks, wanted, self.camera, spot)
         return records.keep_tracks(
             tracks, wanted & self._any(tracks, wanted & (standing > _CONVINCES))
         )

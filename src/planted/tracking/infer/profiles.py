@@ -72,7 +72,7 @@ def profiled(
     best = int(np.argmin(left**2 @ shell))
     matters = (left[best] ** 2 - error) @ shell > 0.004 * (values**2 @ shell)
     # The centres of faint spots settle on peaks of the noise, which would show in their profile.
-    matters &= np.quantile(clarity, 0.75) > _CLEAR
+    matters &= np.quantile(clarity, 0.75) * spot.jitter > _CLEAR
     if not (matters and np.sum(left[best] ** 2 / error) > 3 * len(radii)):
         width = spot.width if spot.gaussian else widths[best, 0]
         return replace(spot, **_outline(Spot.bell(width, np.sign(peaks[best]), spot.axes)))

@@ -29,8 +29,8 @@ class Camera:
         Their product turns the residual's units back into the data's.
     noise : (H, W)
         The sd of each pixel without spots, in the residual's units. It is zero where never seen.
-    skew : float
-        Of that noise.
+    skew, whole_skew : float
+        Of that noise; and the same, were no part of it narrow particles.
     """
 
     def __init__(self, raw: Any, span: slice, given: Given) -> None:
@@ -81,7 +81,7 @@ class Camera:
         pairs = sample(self.frames, 3, 150_000, gain)
         grain = clipped_rms(np.diff(pairs, axis=1)) / math.sqrt(2)
         grain = max(grain, defects.roughness(pairs.reshape(-1, pairs.shape[-1])), 1e-4)
-        self.noise, self.skew = grain / gain, noise.skewness(pairs / grain)
+        self.noise, (self.skew, self.whole_skew) = grain / gain, noise.skewness(pairs / grain)
         self.present = np.zeros(self.residual.shape[1:], np.float32)
         self.present[:, : self.width] = pixels.share * ~blank
         hot = self.hide_hot(pixels._replace(mean=pixels.mean - self.static))

@@ -41,19 +41,20 @@ def gains(
     return np.exp(-in_time / 2), np.exp(np.clip(logs, -4, 4) / -2, dtype="f4") / math.sqrt(level)
 
 
-def skewness(runs: np.ndarray) -> float:
+def skewness(runs: np.ndarray) -> tuple[float, float]:
     """Of noise of sd one, from second differences in time, which lasting things leave out.
 
-    Narrow particles that move fast make a tail too, but leave the bulk of the pixels symmetric.
+    Narrow particles that move fast make a tail too, but leave the bulk of the pixels symmetric. So
+    the first value is only as much as the bulk bears out, and the second is all of it.
     """
     bends = runs[:, 1:-1] - (runs[:, :-2] + runs[:, 2:]) / 2
     bends = bends[np.abs(bends) < 12]
     if bends.size < 100:
-        return 0.0
+        return 0.0, 0.0
     skew = float(np.mean(bends * bends * bends) / 0.75)
     bulk = -20 * float(np.mean(np.tanh(2 * (bends - bends.mean()))))
-    skew = min(skew, 1.3 * bulk + 0.05)
-    return skew if skew * math.sqrt(bends.size) > 20 else 0.0
+    borne_out, least = min(skew, 1.3 * bulk + 0.05), 20 / math.sqrt(bends.size)
+    return borne_out * (borne_out > least), skew * (skew > least)
 
 
 def tail(skew: float) -> float:
