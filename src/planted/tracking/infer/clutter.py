@@ -19,7 +19,7 @@ from planted.tracking.model.spot import RADII, Spot
 
 _LAGS = np.array([1, 2, 4, 8, 16])
 _RUN, _FEW = 8, 3
-_TEXTURE = 0.33
+_TEXTURE = 0.22
 """A fixed image is subtracted where its scores have this sd, against the noise of one frame."""
 _SHORTEST = 8
 """In fewer frames, a mean holds too much of what moves."""
@@ -125,13 +125,13 @@ def _surroundings(
     return records.track_mean(runs, excess, counts) - error
 
 
-def scenery(tracks: np.ndarray, standing: np.ndarray, camera: Camera, spot: Spot) -> np.ndarray:
-    """Which of the `standing` tracks are parts of a fixed image: they never move, are too few to be
+def scenery(tracks: np.ndarray, camera: Camera, spot: Spot) -> np.ndarray:
+    """Which tracks are parts of a fixed image: they never move, are too few to be
     a population, and stand out no more than the rest of that image does."""
     contrast = 2.5 * camera.texture_contrast
     if contrast and spot.sign < 0 and spot.width > 3:  # A hole can be as deep as the glow it is in.
         contrast = max(contrast, float(np.ptp(camera.static)))
-    still = standing & (_spread(tracks) < (0.25 * spot.width) ** 2)
+    still = _spread(tracks) < (0.25 * spot.width) ** 2
     still &= records.track_mean(tracks, tracks["light"], tracks["presence"]) < contrast
     lasting = records.per_track(tracks, tracks["presence"]) > _RUN
     return still & (0 < np.sum(still & lasting) <= _FEW)

@@ -263,7 +263,6 @@ class Fit:
         odd = strength < min(0.6 * usual, max(SURE, 0.1 * usual))
         alone = (_CONVINCES + 1) * np.sqrt(np.maximum(0.2 * usual / strength.clip(1e-3), 1))
         wanted = standing > np.where(odd, alone, _STANDS)
-        wanted &= ~clutter.scenery(tracks, wanted, self.camera, spot)
         return records.keep_tracks(
             tracks, wanted & self._any(tracks, wanted & (standing > _CONVINCES))
         )
@@ -514,6 +513,11 @@ class Fit:
         beyond = np.abs(tracks["mean"] - (size - 1) / 2) - size / 2 - np.sqrt(tracks["var"])
         tracks["presence"][beyond.max(axis=1) > 0] = 0
         self.tracks = self._real(records.trimmed(tracks))
+        if len(self.tracks):
+            fixed = clutter.scenery(self.tracks, self.camera, self.optics.main.spot)
+            self.tracks = (
+                self._real(records.keep_tracks(self.tracks, ~fixed)) if fixed.any() else self.tracks
+            )
         if len(self.tracks) and weak.any():
             longest = fading.LONGEST_FADE if self.given.gap is None else self.given.gap
             self.tracks = fading.rejoined(self.tracks, self.dynamics, self.stage, longest, self.rng)
