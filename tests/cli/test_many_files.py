@@ -21,7 +21,7 @@ def movies(tmp_path, monkeypatch):
 
 
 def save_movie(name, particles):
-    options = {"snr": 5, "size": 64, "length": 20, "transient": 0, "rng": particles}
+    options = {"snr": 5, "size": 128, "length": 12, "transient": 0, "rng": particles}
     np.save(name, planted.tracking.simulate(particles=particles, **options).frames)
 
 

@@ -75,9 +75,11 @@ def learn_spots(camera: Camera) -> tuple[Optics | None, bool]:
         if _alike(before.spots, optics.spots, 0.05 if turn else 0.03):
             break
     # A few spots that barely pass are the luck of fainter ones, and say little of their shape.
-    few = len(rows) < 25 and np.median(rows["score"]) < 1.3 * noise.tail(optics.main.skew)
-    # A few that are sharp may be hot pixels, beside particles too faint to show.
-    few |= optics.main.spot.width < _SHARP and len(rows) < 3 * len(sample.frames)
+    marginal = np.median(rows["score"]) < 1.3 * noise.tail(optics.main.skew)
+    few = marginal and len(rows) < 25
+    # Sharp ones may be photons or hot pixels, beside particles too faint to show.
+    if optics.main.spot.width < _SHARP:
+        few = marginal or len(rows) < 3 * len(sample.frames)
     return optics, not few
 
 
