@@ -185,3 +185,8 @@ def test_what_is_no_set_of_spots_gets_no_diffusion(data, name, tmp_path):
     tracks = planted.track(planted.read_movie(data / "tracking" / name))
     assert (tracks.summary["fits"], tracks.summary["diffusion"]) == (False, None)
     assert "does not describe" in planted.load(tracks.save(tmp_path)).describe()[0]
+
+
+def test_the_peak_of_an_uneven_glow_is_no_particle():
+    movies = (simulate(particles=0, artefacts=("uneven",), rng=seed) for seed in (1000, 1006))
+    assert not any(planted.track(scene.frames).summary["found"] for scene in movies)

@@ -16,6 +16,9 @@ from planted.tracking.infer.detect import SURE
 from planted.tracking.infer.scores import Optics, find_peaks
 from planted.tracking.model.amplitude import Amplitudes
 
+_FINEST = 0.002
+"""In widths: how far errors of the profile and the background move even the brightest spot."""
+
 
 def offered(
     fitted: np.ndarray, scores: np.ndarray, optics: Optics, law: Amplitudes, least: float
@@ -25,6 +28,7 @@ def offered(
     Cells must score `least`, and are offered only as far down as the law makes them worth it.
     """
     spots, one = records.join([fitted]), optics.main
+    spots["seen_var"] += (_FINEST * one.spot.width) ** 2
     spots["origin"] = np.arange(len(spots))
     gains = (spots["score"] / spots["amplitude"]).clip(1e-6)
     spread = np.log(2 * np.pi * spots["seen_var"][:, -one.spot.axes :]).sum(axis=1) / 2

@@ -331,7 +331,7 @@ class Fit:
         )
         mean = records.track_mean(tracks, tracks["light"], weights)
         # The luck of a faint track's path adds to the error of its light.
-        level = self.law.posterior(mean, 2 / records.per_track(tracks, weights))
+        level = self.law.posterior(mean, 2 / (records.per_track(tracks, weights) + 1e-12))
         if self.given.amplitude:
             level[:] = self.given.amplitude / self.camera.unit
         level, scale = level[tracks["track"]], mean[tracks["track"]] ** 2 + law.knee**2

@@ -79,7 +79,7 @@ def learn_spots(camera: Camera) -> tuple[Optics | None, bool]:
     few = marginal and len(rows) < 25
     # Sharp ones may be photons or hot pixels, beside particles too faint to show.
     if optics.main.spot.width < _SHARP:
-        few = marginal or len(rows) < 3 * len(sample.frames)
+        few = len(rows) < (10 if marginal else 3) * len(sample.frames)
     return optics, not few
 
 

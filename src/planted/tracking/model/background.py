@@ -176,7 +176,7 @@ def without_still_spots(blocks: np.ndarray, noise: float) -> np.ndarray:
     rims = [(2 * (length > 2),) * 2 for length in mean.shape]
     sloping = local_median(np.pad(mean, rims, "reflect", reflect_type="odd"), 5)
     excess = mean - sloping[tuple(slice(rim, -rim or None) for rim, _ in rims)]
-    usual = max(8 * float(np.median(np.abs(excess))), 0.5 * noise)
+    usual = max(8 * float(np.median(np.abs(excess))), 2 * noise)
     return blocks - (excess * np.clip(np.abs(excess) / usual - 1, 0, 1)).astype(blocks.dtype)
 
 
