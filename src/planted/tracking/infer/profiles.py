@@ -14,7 +14,8 @@ from planted.tracking.model.camera import Camera
 from planted.tracking.model.drawing import metric_of
 from planted.tracking.model.spot import RADII, Spot
 
-_CLEAR = 9.0
+_CLEAR, _RESOLVED = 9.0, 0.65
+"""A profile needs spots of this strength, and a core of this sd, to be told from a Gaussian."""
 _RINGS, _RING = 24, 0.3
 """A profile is measured in this many rings, each this share of the core's sd wide."""
 
@@ -73,6 +74,7 @@ def profiled(
     matters = (left[best] ** 2 - error) @ shell > 0.004 * (values**2 @ shell)
     # The centres of faint spots settle on peaks of the noise, which would show in their profile.
     matters &= np.quantile(clarity, 0.75) * spot.jitter > _CLEAR
+    matters &= core > _RESOLVED
     if not (matters and np.sum(left[best] ** 2 / error) > 3 * len(radii)):
         width = spot.width if spot.gaussian else widths[best, 0]
         return replace(spot, **_outline(Spot.bell(width, np.sign(peaks[best]), spot.axes)))
